@@ -1,0 +1,1 @@
+"""All compiled code. Nothing is compiled before its first use."""

@@ -1,0 +1,102 @@
+"""Stages that turn a tile's scores (k by rows) into responsibilities, in place.
+
+Responsibilities leave these stages multiplied by the row weights.
+"""
+
+import numpy as np
+
+from fastem.kernels.elementary import exp, log
+from fastem.kernels.grid import cells, filled, lanes
+from fastem.kernels.stage import Buffer, Integers, Stage, Sums, Table, Tile
+from fastem.kernels.vector import maximum, total, where, widen
+
+
+@Stage
+def softmax(
+    tile: Tile, scores: Buffer, weights: Buffer, cutoffs: Table, row_scores: Buffer, objective: Sums
+) -> None:
+    """row_scores = log Σ_c exp scores[c], and scores[c] ← weights · exp(scores[c] - row_scores).
+
+    A score more than ``-cutoffs[c]`` below its row's best gets a responsibility of exactly 0.
+    """
+    weighted_total = widen(filled(scores, 0.0))
+    for t in range(0, tile.width, lanes(scores)):
+        best = filled(scores, -np.inf)
+        for c in range(scores.rows):
+            best = maximum(scores[c, t], best)
+        normaliser = filled(scores, 0.0)
+        for c in range(scores.rows):
+            gap = scores[c, t] - best
+            share = where(gap >= cutoffs[c], exp(gap), 0.0)
+            scores[c, t] = share
+            normaliser += share
+        scale = weights[t] / normaliser
+        for c in range(scores.rows):
+            scores[c, t] *= scale
+        row_score = best + log(normaliser)
+        row_scores[t] = row_score
+        weighted_total += widen(row_score * weights[t])
+    objective[0] += total(weighted_total)
+
+
+@Stage
+def best_label(
+    tile: Tile, scores: Buffer, weights: Buffer, labels: Buffer, row_scores: Buffer, objective: Sums
+) -> None:
+    """labels = argmax_c scores[c], the first of equals, and row_scores = that score."""
+    weighted_total = widen(filled(scores, 0.0))
+    for t in range(0, tile.width, lanes(scores)):
+        best, label = filled(scores, -np.inf), filled(scores, 0.0)
+        for c in range(scores.rows):
+            score = scores[c, t]
+            label = where(score > best, c, label)
+            best = maximum(score, best)
+        labels[t], row_scores[t] = label, best
+        weighted_total += widen(best * weights[t])
+    objective[0] += total(weighted_total)
+
+
+@Stage
+def draw_uniforms(tile: Tile, stream: Integers, uniforms: Buffer) -> None:
+    """Draws on [0, 1) that depend only on the key stream[0] and the row stream[1] + first + t.
+
+    Each is the SplitMix64 output for its own counter.
+    """
+    for c in range(uniforms.rows):
+        for t in range(tile.width):
+            counter = np.uint64((stream[1] + tile.first + t) * uniforms.rows + c)
+            z = np.uint64(stream[0]) + counter * np.uint64(0x9E3779B97F4A7C15)
+            z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+            z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+            # 24 bits, so that no draw rounds up to 1 in float32
+            cells(uniforms)[c, t] = np.int32(z >> np.uint64(40)) * 2.0**-24
+
+
+@Stage
+def draw_label(tile: Tile, scores: Buffer, weights: Buffer, uniforms: Buffer, labels: Buffer) -> None:
+    """labels = a draw from the responsibilities in ``scores``."""
+    for t in range(0, tile.width, lanes(scores)):
+        remaining, label = uniforms[t] * weights[t], filled(scores, 0.0)
+        for c in range(scores.rows):
+            label = where((remaining >= 0.0) & (scores[c, t] > 0.0), c, label)
+            remaining -= scores[c, t]
+        labels[t] = label
+
+
+@Stage
+def follow_labels(tile: Tile, labels: Buffer, weights: Buffer, scores: Buffer) -> None:
+    """Give each row wholly to its label. A row with a negative label keeps its responsibilities."""
+    for t in range(0, tile.width, lanes(scores)):
+        label, weight = labels[t], weights[t]
+        for c in range(scores.rows):
+            scores[c, t] = where(label < 0.0, scores[c, t], where(label == c, weight, 0.0))
+
+
+@Stage
+def count(tile: Tile, scores: Buffer, counts: Sums) -> None:
+    """counts[c] += Σ_t scores[c, t]"""
+    for c in range(scores.rows):
+        mass = filled(scores, 0.0)
+        for t in range(0, tile.width, lanes(scores)):
+            mass += scores[c, t]
+        counts[c] += total(mass)

@@ -1,0 +1,78 @@
+"""A stage is one compiled step on a tile of rows. A sweep chains stages.
+
+A stage's first parameter is the tile. Each other parameter is bound by its name to one of the
+sweep's operands, and its annotation says what kind of memory that is.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple
+
+import numba
+import numpy as np
+from numba import types
+
+from fastem.kernels.compiler import compile_callback
+from fastem.kernels.grid import Grid
+from fastem.kernels.machine import PANEL_BYTES
+
+BUFFER, TABLE, SUMS, ARRAY, FLOATS, INTEGERS = range(6)
+
+# One thread's scratch, with a column for each row of the tile, read a panel at a time. The
+# operand is its number of rows; zero rows follow, up to a multiple of BLOCK.
+Buffer = Annotated[Any, BUFFER]
+# Parameters in the working precision. The operand is an array; its leading axes become rows.
+Table = Annotated[Any, TABLE]
+# float64 totals, private to a block of rows. The operand is their shape; the sweep returns them.
+Sums = Annotated[Any, SUMS]
+# The caller's array, of any layout and numeric type, for the stages in `transfer`.
+Array = Annotated[Any, ARRAY]
+# The caller's C-ordered float64 or int64 array, read and written in place.
+Floats = Annotated[Any, FLOATS]
+Integers = Annotated[Any, INTEGERS]
+
+MAX_OPERANDS = 10
+
+
+class Tile(NamedTuple):
+    first: int  # the index of its first row
+    n_rows: int
+    width: int  # n_rows, rounded up to whole panels
+
+
+TILE = types.NamedUniTuple(types.int64, 3, Tile)
+
+
+def _grid(kind: int, dtype: np.dtype) -> Grid:
+    working = numba.from_dtype(dtype)
+    return {
+        BUFFER: Grid(working, PANEL_BYTES // dtype.itemsize),
+        TABLE: Grid(working),
+        SUMS: Grid(types.float64),
+        ARRAY: Grid(types.uint8),
+        FLOATS: Grid(types.float64),
+        INTEGERS: Grid(types.int64),
+    }[kind]
+
+
+class Stage:
+    """Decorates a function ``(tile, *operands)``, which is compiled once for each precision."""
+
+    def __init__(self, function: Callable[..., None], **names: str) -> None:
+        self.function = function
+        _, *parameters = inspect.signature(function).parameters.values()
+        assert len(parameters) <= MAX_OPERANDS
+        self.operands: dict[str, str] = {p.name: names.get(p.name, p.name) for p in parameters}
+        self.kinds: tuple[int, ...] = tuple(p.annotation.__metadata__[0] for p in parameters)
+
+    def using(self, **names: str) -> "Stage":
+        """The same compiled code, with these parameters bound to operands of other names."""
+        return _bound(self.function, **{**self.operands, **names})
+
+    def address(self, dtype: np.dtype) -> int:
+        arguments = (TILE, *(_grid(kind, dtype) for kind in self.kinds))
+        return int(compile_callback(self.function, arguments, dtype.name).address)
+
+
+_bound = functools.cache(Stage)

@@ -1,0 +1,245 @@
+"""The one sweep: chains stages over tiles of rows, and adds up what blocks of tiles accumulate.
+
+Tiles and blocks depend on shapes alone and blocks are added in order, so the result has the same
+bits for any number of threads.
+"""
+
+import ctypes
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from fastem.kernels import threads
+from fastem.kernels.compiler import compile_callback
+from fastem.kernels.grid import FIELDS, Grid, view
+from fastem.kernels.machine import PANEL_BYTES, REGISTER_BYTES, round_up
+from fastem.kernels.stage import BUFFER, MAX_OPERANDS, SUMS, TABLE, Stage, Tile
+from fastem.kernels.transfer import TYPE_CODES
+from fastem.kernels.vector import registers
+
+# A tile's buffers aim at the first-level cache, but hold enough rows to pay for the horizontal
+# sums that end each tile, even if that spills them into the second level.
+_TILE_BYTES = 32 * 1024
+_MIN_TILE_REGISTERS = 32
+_MAX_BUFFER_BYTES = 4 * 2**20
+
+# Work is counted in multiply-adds.
+_BLOCKS_WANTED = 256  # a few for each of 64 cores
+_MIN_BLOCK_WORK = 300_000
+_MAX_BLOCK_WORK = 200_000_000
+_WORK_PER_SUM = 1500  # of a block, so that clearing and merging its sums costs a few percent
+_WAVE_WORK_PER_THREAD = 1_000_000_000  # Ctrl-C is heard between waves
+_WAVE_BYTES = 8 * 2**20
+_MAX_WAVE_BYTES = 2**30  # gives up threads, if one block each is more than this
+
+_N_FIELDS = len(FIELDS)
+_MAX_NAMES = 48
+_GRID_CELLS = _MAX_NAMES * _N_FIELDS
+_CALL_SIZE = 2 + MAX_OPERANDS
+_HEAD = 13
+
+
+@intrinsic
+def _call_stage(_: Any, calls: Any, stage: Any, tile: Any, grids: Any) -> Any:
+    """Run the row ``[address, operand count, *operand numbers]`` of ``calls``."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start = builder.bitcast(builder.extract_value(values[0], 0), ir.IntType(64).as_pointer())
+        row = builder.gep(start, [builder.mul(values[1], values[1].type(_CALL_SIZE))])
+        address, count, *numbers = (
+            builder.load(cgutils.gep(builder, row, i)) for i in range(_CALL_SIZE)
+        )
+        table = builder.bitcast(values[3], context.get_value_type(Grid(types.uint8)).as_pointer())
+        done = builder.append_basic_block()
+        switch = builder.switch(count, done)
+        for arity in range(1, MAX_OPERANDS + 1):
+            switch.add_case(arity, case := builder.append_basic_block())
+            builder.position_at_end(case)
+            operands = [builder.load(builder.gep(table, [number])) for number in numbers[:arity]]
+            threads.emit_call(builder, address, [values[2], *operands])
+            builder.branch(done)
+        builder.position_at_end(done)
+
+    return types.none(calls, types.int64, tile, grids), generate
+
+
+def _sweep_block(job: Any, block: int, thread: int) -> None:
+    calls = view(np.int64, job[0], job[1], _CALL_SIZE)
+    operands = view(np.int64, job[2], job[3], 4)  # kind, offset, rows, columns
+    tables, itemsize, stride, tile_rows = job[4], job[5], job[6], job[7]
+    buffers = job[8] + thread * job[9]
+    sums = view(np.float64, job[10] + block * job[11] * 8, 1, job[11])
+    first = job[_HEAD - 1] + block * job[_HEAD]
+    end = min(first + job[_HEAD], job[_HEAD + 1])
+
+    grids = registers(_GRID_CELLS, 0)
+    for number in range(operands.rows):
+        kind, offset = operands[number, 0], operands[number, 1]
+        rows, columns = operands[number, 2], operands[number, 3]
+        if kind == BUFFER:
+            grid = (buffers + offset * stride, stride, itemsize, 0, rows, tile_rows)
+        elif kind == TABLE:
+            grid = (tables + offset * itemsize, columns * itemsize, itemsize, 0, rows, columns)
+        elif kind == SUMS:
+            grid = (job[10] + (block * job[11] + offset) * 8, columns * 8, 8, 0, rows, columns)
+        else:
+            at = _HEAD + 2 + offset * _N_FIELDS
+            grid = (job[at], job[at + 1], job[at + 2], job[at + 3], job[at + 4], job[at + 5])
+        for field in range(_N_FIELDS):
+            grids[number * _N_FIELDS + field] = grid[field]
+
+    for i in range(sums.columns):
+        sums[i] = 0.0
+    panel = PANEL_BYTES // itemsize
+    while first < end:
+        n_rows = min(tile_rows, end - first)
+        tile = Tile(first, n_rows, (n_rows + panel - 1) & -panel)
+        for stage in range(calls.rows):
+            _call_stage(calls, stage, tile, grids)
+        first += n_rows
+
+
+def address_of(values: np.ndarray) -> int:
+    """The address of an array's first element."""
+    try:  # several times faster, but only for writable, contiguous arrays
+        return ctypes.addressof(ctypes.c_char.from_buffer(values))
+    except (TypeError, ValueError):
+        return values.ctypes.data
+
+
+def _describe(values: np.ndarray) -> tuple[int, ...]:
+    """The fields of a grid. A vector is one column."""
+    strides, shape = values.strides, values.shape
+    if len(shape) == 1:
+        strides, shape = (*strides, values.itemsize), (*shape, 1)
+    return (address_of(values), *strides, TYPE_CODES[values.dtype], *shape)
+
+
+@functools.cache
+def _names_by_kind(stages: tuple[Stage, ...]) -> tuple[list[str], ...]:
+    """The names of the buffers, tables, sums and the caller's arrays."""
+    kinds = {
+        name: kind
+        for stage in stages
+        for name, kind in zip(stage.operands.values(), stage.kinds, strict=True)
+    }
+    assert len(kinds) <= _MAX_NAMES
+    own = [[name for name in kinds if kinds[name] == kind] for kind in (BUFFER, TABLE, SUMS)]
+    return *own, [name for name in kinds if kinds[name] not in (BUFFER, TABLE, SUMS)]
+
+
+@functools.lru_cache(maxsize=1024)
+class _Program:
+    """Stages and the places of their operands, as the integers that `_sweep_block` reads."""
+
+    def __init__(
+        self, stages: tuple[Stage, ...], dtype: np.dtype, heights: tuple, tables: tuple, sums: tuple
+    ) -> None:
+        buffer_names, table_names, sum_names, array_names = _names_by_kind(stages)
+        places: dict[str, tuple[int, ...]] = {}
+        self.buffer_rows = self.n_sums = n_cells = 0
+        self.sums: list[tuple[str, slice, tuple[int, ...]]] = []
+        for name, height in zip(buffer_names, heights, strict=True):
+            places[name] = BUFFER, self.buffer_rows, height, 0
+            self.buffer_rows += round_up(height)
+        for name, shape in zip(table_names, tables, strict=True):
+            places[name] = TABLE, n_cells, math.prod(shape[:-1]), shape[-1]
+            n_cells += math.prod(shape)
+        for name, shape in zip(sum_names, sums, strict=True):
+            places[name] = SUMS, self.n_sums, math.prod(shape[:-1]), shape[-1]
+            self.sums.append((name, slice(self.n_sums, self.n_sums + math.prod(shape)), shape))
+            self.n_sums += math.prod(shape)
+        places |= {name: (-1, number, 0, 0) for number, name in enumerate(array_names)}
+        # Whole cache lines, so that threads never write to the same one.
+        self.n_sums = round_up(self.n_sums + 1, 16)
+
+        self.calls = np.zeros((len(stages), _CALL_SIZE), np.int64)
+        for call, stage in zip(self.calls, stages, strict=True):
+            numbers = [list(places).index(name) for name in stage.operands.values()]
+            call[: 2 + len(numbers)] = stage.address(dtype), len(numbers), *numbers
+        self.operands = np.array(list(places.values()), np.int64)
+        self.head = address_of(self.calls), len(stages), address_of(self.operands), len(places)
+        self.task = compile_callback(_sweep_block, threads.TASK).address
+
+        height = max(sum(heights), 1)
+        row_bytes = max(_TILE_BYTES // height, _MIN_TILE_REGISTERS * REGISTER_BYTES)
+        row_bytes = min(row_bytes, _MAX_BUFFER_BYTES // height)
+        self.tile_rows = max(1, row_bytes // PANEL_BYTES) * PANEL_BYTES // dtype.itemsize
+
+
+def _block_rows(n_rows: int, tile_rows: int, row_work: float, n_sums: int) -> int:
+    work = min(n_rows * row_work / _BLOCKS_WANTED, _MAX_BLOCK_WORK)
+    work = max(work, _MIN_BLOCK_WORK, min(_WORK_PER_SUM * n_sums, n_rows * row_work / 8))
+    return round_up(math.ceil(work / row_work), tile_rows)
+
+
+def sweep(
+    stages: tuple[Stage, ...],
+    operands: Mapping[str, Any],
+    n_rows: int,
+    dtype: np.dtype,
+    row_work: float,
+    tile_rows: int | None = None,
+) -> dict[str, np.ndarray]:
+    """Run ``stages`` on every tile of ``n_rows`` rows and return their sums by name.
+
+    ``dtype`` is the working precision. ``row_work``, the multiply-adds that a row costs, sizes the
+    blocks and decides how many threads are worth waking.
+    """
+    buffer_names, table_names, sum_names, array_names = _names_by_kind(stages)
+    tables = [operands[name] for name in table_names]
+    program = _Program(
+        stages,
+        dtype,
+        tuple([operands[name] for name in buffer_names]),
+        tuple([table.shape for table in tables]),
+        tuple([operands[name] for name in sum_names]),
+    )
+    packed = np.concatenate(tables or [[0.0]], axis=None, dtype=dtype, casting="unsafe")
+    arrays = [field for name in array_names for field in _describe(operands[name])]
+
+    n_sums, itemsize = program.n_sums, dtype.itemsize
+    tile_rows = tile_rows or min(program.tile_rows, round_up(n_rows or 1, PANEL_BYTES // itemsize))
+    if n_rows * row_work <= _MIN_BLOCK_WORK:
+        block_rows, n_threads, wave = n_rows or 1, 1, 1
+    else:
+        block_rows = _block_rows(n_rows, tile_rows, row_work, n_sums)
+        n_blocks = -(-n_rows // block_rows)
+        affordable = max(1, _MAX_WAVE_BYTES // (8 * n_sums))
+        n_threads = threads.threads_for(n_rows * row_work, min(n_blocks, affordable))
+        each = min(
+            _WAVE_WORK_PER_THREAD / (block_rows * row_work), _WAVE_BYTES / (8 * n_sums * n_threads)
+        )
+        wave = min(n_blocks, n_threads * max(1, int(each)))
+
+    # The extra register makes the stride odd, which spreads a column over all cache sets.
+    stride = round_up(tile_rows * itemsize, PANEL_BYTES) + max(REGISTER_BYTES, 64)
+    thread_bytes = program.buffer_rows * stride
+    buffers = np.zeros(n_threads * thread_bytes + 64, np.uint8)
+    # Row 0 is the running total, so that waves of any size add the blocks in the same order.
+    sums = np.empty((1 + wave, n_sums))
+    job = [
+        *program.head,
+        *(address_of(packed), itemsize, stride, tile_rows),
+        *(round_up(address_of(buffers), 64), thread_bytes, address_of(sums) + 8 * n_sums, n_sums),
+        *(0, block_rows, n_rows, *arrays),
+    ]
+    if 0 < n_rows <= block_rows:
+        threads.run(program.task, job, 1, 1)
+        totals = sums[1]
+    else:
+        totals = np.zeros(n_sums)
+        for first in range(0, n_rows, wave * block_rows):
+            n_blocks = min(wave, -((first - n_rows) // block_rows))
+            job[_HEAD - 1], sums[0] = first, totals
+            threads.run(program.task, job, n_blocks, min(n_threads, n_blocks))
+            with np.errstate(all="ignore"):  # callers look for sums that are not finite
+                np.add.reduce(sums[: 1 + n_blocks], axis=0, out=totals)
+    return {name: totals[place].reshape(shape) for name, place, shape in program.sums}
