@@ -1,0 +1,5 @@
+"""Textbook EM in plain NumPy and SciPy, written to be read and to check the compiled path."""
+
+from . import gaussian, mixture
+
+__all__ = ["gaussian", "mixture"]
