@@ -73,7 +73,9 @@ def draw_uniforms(tile: Tile, stream: Integers, uniforms: Buffer) -> None:
 
 
 @Stage
-def draw_label(tile: Tile, scores: Buffer, weights: Buffer, uniforms: Buffer, labels: Buffer) -> None:
+def draw_label(
+    tile: Tile, scores: Buffer, weights: Buffer, uniforms: Buffer, labels: Buffer
+) -> None:
     """labels = a draw from the responsibilities in ``scores``."""
     for t in range(0, tile.width, lanes(scores)):
         remaining, label = uniforms[t] * weights[t], filled(scores, 0.0)
@@ -100,3 +102,14 @@ def count(tile: Tile, scores: Buffer, counts: Sums) -> None:
         for t in range(0, tile.width, lanes(scores)):
             mass += scores[c, t]
         counts[c] += total(mass)
+
+
+@Stage
+def removal_loss(tile: Tile, scores: Buffer, weights: Buffer, losses: Sums) -> None:
+    """losses[c] -= Σ_t weights · log(1 - r): what the rows would lose without component c."""
+    for c in range(scores.rows):
+        loss = filled(scores, 0.0)
+        for t in range(0, tile.width, lanes(scores)):
+            # The bound is where float32 no longer tells r from 1. It also replaces 0 / 0.
+            loss -= weights[t] * log(maximum(1.0 - scores[c, t] / weights[t], 1e-7))
+        losses[c] += total(loss)

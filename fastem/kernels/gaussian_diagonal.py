@@ -8,7 +8,7 @@ import functools
 from fastem.kernels.grid import add_totals, filled, lanes, vectors
 from fastem.kernels.machine import BLOCK, BLOCK_AREA, N_REGISTERS, round_up
 from fastem.kernels.stage import Buffer, Stage, Sums, Table, Tile
-from fastem.kernels.vector import registers
+from fastem.kernels.vector import registers, where
 
 # Components that share each load of the data. The last one is repeated to fill its group.
 _PAIR = 2
@@ -21,15 +21,22 @@ def moments_shape(k: int, d: int) -> tuple[int, int, int]:
 
 
 @functools.cache
-def density_stage(spherical: bool) -> Stage:
+def density_stage(spherical: bool, missing: bool = False) -> Stage:
     """scores[c] = offsets[c] - ½ Σ_j (factors[c, j] · (x[j] - means[c, j]))².
 
     Spherical components have one column of factors, which is applied once, to the sum.
+    With ``missing``, the term of a NaN cell is ``blanks[c, j]``.
     """
 
     @Stage
     def diagonal_density(
-        tile: Tile, x: Buffer, means: Table, factors: Table, offsets: Table, scores: Buffer
+        tile: Tile,
+        x: Buffer,
+        means: Table,
+        factors: Table,
+        offsets: Table,
+        blanks: Table,
+        scores: Buffer,
     ) -> None:
         last = means.rows - 1
         for t in range(0, tile.width, lanes(x)):
@@ -41,22 +48,22 @@ def density_stage(spherical: bool) -> Stage:
                         z = x[j, t] - means[c, j]
                         if not spherical:
                             z *= factors[c, j]
-                        distances[p] += z * z
+                        distances[p] += where(z == z, z * z, blanks[c, j]) if missing else z * z
                 for p in range(_PAIR):
                     c = min(first + p, last)
                     scale = 0.5 * factors[c, 0] * factors[c, 0] if spherical else 0.5
                     scores[c, t] = offsets[c] - scale * distances[p]
 
-    return diagonal_density
+    return diagonal_density if missing else diagonal_density.using(blanks="factors")
 
 
-def moments_stage(d: int) -> Stage:
-    """Adds a tile to "moments", of `moments_shape`."""
-    return _moments(BLOCK if d > 2 else d)
+def moments_stage(d: int, missing: bool = False) -> Stage:
+    """Adds a tile to "moments", of `moments_shape`. With ``missing``, NaN cells add nothing."""
+    return _moments(BLOCK if d > 2 else d, missing)
 
 
 @functools.cache
-def _moments(span: int) -> Stage:
+def _moments(span: int, missing: bool) -> Stage:
     @Stage
     def diagonal_moments(
         tile: Tile, x: Buffer, scores: Buffer, centres: Table, moments: Sums
@@ -75,6 +82,8 @@ def _moments(span: int) -> Stage:
                     for p in range(_MOMENT_GROUP):
                         for q in range(span):
                             z = columns[j + q, t] - origins[p * span + q]
+                            if missing:
+                                z = where(z == z, z, 0.0)
                             weighted = z * mass[c + p, t]
                             first[p * span + q] += weighted
                             second[p * span + q] += weighted * z

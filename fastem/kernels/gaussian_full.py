@@ -9,7 +9,6 @@ with FᵀF its precision. ``moments`` holds `moments_shape`: for each component 
 import functools
 from typing import Any
 
-import numpy as np
 from numba import types
 
 from fastem.kernels.compiler import helper, routine
@@ -70,7 +69,13 @@ def squared_distance(x: Any, t: int, mean: Any, factor: Any, work: Any) -> Any:
 
 @Stage
 def _density(
-    tile: Tile, x: Buffer, means: Table, factors: Table, offsets: Table, work: Buffer, scores: Buffer
+    tile: Tile,
+    x: Buffer,
+    means: Table,
+    factors: Table,
+    offsets: Table,
+    work: Buffer,
+    scores: Buffer,
 ) -> None:
     d = x.rows
     for c in range(means.rows):
@@ -156,3 +161,19 @@ def _small_moments(d: int) -> Stage:
             add_totals(moments, (c * height + height - 1, 0), first, 0, d)
 
     return small_moments
+
+
+_VECTOR, _STACK = (types.Array(types.float64, n, "C", readonly=True) for n in (1, 3))
+
+
+@routine(_STACK, _VECTOR, types.float64[:, ::1], types.float64[:, :, ::1])
+def central_moments(moments: Any, counts: Any, shifts: Any, covariances: Any) -> None:
+    """Write each component's mean of z, and its covariance about that mean."""
+    k, d = shifts.shape
+    for c in range(k):
+        scale = 1.0 / counts[c] if counts[c] > 1e-300 else 0.0
+        for i in range(d):
+            shifts[c, i] = moments[c, -1, i] * scale
+            for j in range(i + 1):
+                covariance = moments[c, i, j] * scale - shifts[c, i] * shifts[c, j]
+                covariances[c, i, j] = covariances[c, j, i] = covariance

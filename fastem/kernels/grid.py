@@ -98,6 +98,12 @@ def cells(_: Any, grid: Any) -> Any:
     return Grid(grid.dtype)(grid), _unchanged
 
 
+@intrinsic
+def integers(_: Any, grid: Any) -> Any:
+    """The same memory, as 32-bit integers."""
+    return Grid(types.int32)(grid), _unchanged
+
+
 @intrinsic(prefer_literal=True)
 def vectors(_: Any, grid: Any, n_registers: Any) -> Any:
     """The same memory, ``n_registers`` registers at a time."""

@@ -21,7 +21,7 @@ from fastem.kernels.compiler import compile_callback
 from fastem.kernels.grid import FIELDS, Grid, view
 from fastem.kernels.machine import PANEL_BYTES, REGISTER_BYTES, round_up
 from fastem.kernels.stage import BUFFER, MAX_OPERANDS, SUMS, TABLE, Stage, Tile
-from fastem.kernels.transfer import TYPE_CODES
+from fastem.kernels.transpose import TYPE_CODES
 from fastem.kernels.vector import registers
 
 # A tile's buffers aim at the first-level cache, but hold enough rows to pay for the horizontal

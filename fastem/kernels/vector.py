@@ -142,7 +142,9 @@ def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 @intrinsic
 def maximum(_: Any, a: Any, b: Any) -> Any:
     """The larger of each pair of lanes, and ``b`` where either is NaN."""
-    generate = _lanewise(lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y))
+    generate = _lanewise(
+        lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y)
+    )
     return _first_vector((a, b))(a, b), generate
 
 
@@ -170,7 +172,9 @@ def emit_totals(builder: Any, vectors: list[Any]) -> Any:
     of summing each vector apart.
     """
     count, lanes = len(vectors), vectors[0].type.count
-    vectors = vectors + [ir.Constant(vectors[0].type, None)] * (-count % (1 << (count - 1).bit_length()))
+    vectors = vectors + [ir.Constant(vectors[0].type, None)] * (
+        -count % (1 << (count - 1).bit_length())
+    )
 
     def fold(first: Any, second: Any = None) -> Any:
         size = first.type.count * (1 if second is None else 2)

@@ -1,0 +1,109 @@
+"""The one EM loop, and the rules that stop it."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from fastem.engine.model import Model, Point
+from fastem.sources import Source
+
+
+class Step(NamedTuple):
+    """What a scheme yields after each pass over the rows."""
+
+    point: Point
+    remaining: float | None = None  # the gain still to come, if the scheme can tell
+    memory: Any = None  # lets the scheme go on from this point on other rows
+
+
+Scheme = Callable[[Model, Source, Any], Iterator[Step]]
+Rule = Callable[["Run"], bool]
+Observer = Callable[["Run"], Any]  # a true result stops the run
+
+
+class Run:
+    """One fit from one start. It can be advanced again, under another rule."""
+
+    def __init__(
+        self,
+        model: Model,
+        source: Source,
+        start: Any,
+        scheme: Scheme,
+        history: Sequence[float] = (),
+    ) -> None:
+        self.model, self.source, self.start = model, source, start
+        self.history = list(history)  # the objective of each pass, after any from an earlier fit
+        self.n_passes = 0
+        self.converged = self.stopped = False
+        self.step: Step | None = None
+        self._steps = scheme(model, source, start)
+
+    def advance(self, rule: Rule, max_passes: int, observer: Observer | None = None) -> "Run":
+        self.converged = self.step is not None and rule(self)
+        while not (self.converged or self.stopped) and self.n_passes < max_passes:
+            self.step = next(self._steps)
+            self.history.append(self.step.point.objective)
+            self.n_passes += 1
+            self.converged = rule(self)
+            self.stopped = observer is not None and bool(observer(self))
+        return self
+
+    @property
+    def params(self) -> Any:
+        return self.start if self.step is None else self.step.point.successor
+
+    @property
+    def objectives(self) -> list[float]:
+        return self.history[len(self.history) - self.n_passes :]
+
+    @property
+    def objective(self) -> float:
+        return self.history[-1] if self.history else -math.inf
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        """Higher is better. A collapsed fit's objective means nothing beside a sound one's."""
+        return -self.model.n_flaws(self.params), self.objective
+
+
+def last_step_below(tol: float) -> Rule:
+    """scikit-learn's rule."""
+    return lambda run: len(run.history) > 1 and abs(run.history[-1] - run.history[-2]) < tol
+
+
+def remaining_gain_below(tol: float) -> Rule:
+    def rule(run: Run) -> bool:
+        assert run.step is not None
+        point, remaining, _ = run.step
+        if remaining is None:
+            remaining = extrapolate_gain(run.history)
+        return remaining < tol * _NEAR_SYMMETRY or (
+            remaining < tol and not run.model.is_near_symmetry(point.statistics, point.params)
+        )
+
+    return rule
+
+
+HISTORY_NEEDED = 64  # objectives that a warm start should hand on
+
+_NEAR_SYMMETRY = 1e-7  # of the tolerance
+_ROUNDING = 1e-14
+_HIDDEN_STEPS = 100  # a slow direction may hide behind the fast one that shows
+
+
+def extrapolate_gain(history: Sequence[float]) -> float:
+    """Aitken's estimate of what plain EM will still gain. On a plateau it is infinite."""
+    if len(history) > 1 and abs(history[-1] - history[-2]) <= _ROUNDING * (1 + abs(history[-1])):
+        return 0.0
+    window = max(1, min(len(history), HISTORY_NEEDED) // 8)  # long windows average out rounding
+    if len(history) <= 3 * window:
+        return math.inf
+    oldest, older, recent = (
+        abs(history[-1 - i * window] - history[-1 - (i + 1) * window]) for i in (2, 1, 0)
+    )
+    if not (recent < older < oldest):
+        return math.inf
+    # Where the gains shrink ever more slowly, expect that to go on.
+    rate = max(recent / older, 2 * recent / older - older / oldest)
+    return math.inf if rate >= 1 else recent * max(rate / (1 - rate), _HIDDEN_STEPS / window)

@@ -1,0 +1,250 @@
+"""From data to the best run: restarts, races on samples, and moves out of poor optima."""
+
+import copy
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Protocol
+
+from fastem.engine.acceleration import accelerated
+from fastem.engine.model import Model
+from fastem.engine.run import Observer, Rule, Run, Scheme, remaining_gain_below
+from fastem.exceptions import FitError
+from fastem.sources import ArraySource, Random, Source
+
+Start = Callable[[], Any]  # makes starting parameters, or raises FitError
+
+
+class Explorer(Protocol):
+    """Knows where a model might start. All but `focus` work on a sample in memory."""
+
+    @property
+    def model(self) -> Model:
+        """The model that is fitted while searching."""
+
+    @property
+    def sample_rows(self) -> int:
+        """The rows that are enough to tell a good optimum from a poor one."""
+
+    @property
+    def n_parameters(self) -> int: ...
+
+    def row_work(self, params: Any) -> float:
+        """The multiply-adds of a pass, for each row."""
+
+    def draw(self, source: Source, size: int, rng: Random) -> ArraySource: ...
+
+    def starts(self, sample: ArraySource, rng: Random, racing: bool) -> Iterator[Start]: ...
+
+    def moves(
+        self, params: Any, sample: ArraySource, rng: Random, repairs: bool
+    ) -> Iterable[Start]:
+        """Rearrangements, best first. With ``repairs``, only those that mend a flaw."""
+
+    def focus(self, params: Any, source: Source, sample: ArraySource, rng: Random) -> ArraySource:
+        """A weighted sample in which the rows that these parameters fit badly are plentiful."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """How the run that the user sees is driven."""
+
+    scheme: Scheme
+    rule: Rule
+    max_iter: int
+    observer: Observer | None = None
+
+    def run(self, model: Model, source: Source, start: Any, history: Iterable[float] = ()) -> Run:
+        run = Run(model, source, start, self.scheme, tuple(history))
+        return run.advance(self.rule, self.max_iter, self.observer)
+
+
+_WORTH_SAMPLING = 3  # samples' worth of rows
+_LEVEL_GROWTH = 8
+_LEVEL_BYTES = 16 * 2**20
+
+_RACES = ((4, 3), (2, 7))  # (starts left, passes that each has had)
+_SEARCH_TOL = 1e-4
+_SAMPLING_NOISE = 0.02  # of the gain that is only overfitting, n_parameters / rows
+_MAX_REPAIRS = 3
+_PATIENCE = 3  # moves that may fail in a row
+_TRIAL_PASSES = 25
+
+# Moves may cost this many passes over all rows, and some more where those are very quick.
+_MOVE_PASSES = 15
+_MOVE_WORK_PER_ROW = 100_000
+_MOVE_WORK_ROWS = 5_000
+_PASS_OVERHEAD = 3_000_000  # the interpreter's time, in multiply-adds
+
+
+def better(challenger: Run, holder: Run | None, margin: float = 0.0) -> bool:
+    if holder is None:
+        return True
+    (flaws, objective), (held_flaws, held_objective) = challenger.rank, holder.rank
+    return (flaws, objective - margin) > (held_flaws, held_objective)
+
+
+@dataclasses.dataclass
+class Search:
+    model: Model
+    source: Source
+    explorer: Explorer
+    schedule: Schedule
+    rng: Random
+    scheme: Scheme = accelerated  # of the runs on samples
+    converge_on_samples: bool = False
+    repair: bool = False
+
+    def __post_init__(self) -> None:
+        size = self.explorer.sample_rows
+        self.sampled = self.source.n_rows > _WORTH_SAMPLING * size
+        self.sample = self.explorer.draw(
+            self.source, size if self.sampled else self.source.n_rows, self.rng
+        )
+        noise = _SAMPLING_NOISE * self.explorer.n_parameters / size if self.sampled else 0
+        self.tol = max(_SEARCH_TOL, noise)
+        self._passes = 0
+
+    def restart(self, n_starts: int) -> Run:
+        """The best of ``n_starts`` runs, each taken to its end."""
+        starts = itertools.islice(self.explorer.starts(self.sample, self.rng, False), n_starts)
+        best = None
+        for run in _surviving(functools.partial(self._to_its_end, start) for start in starts):
+            best = run if better(run, best) else best
+            if run.stopped:
+                break
+        assert best is not None
+        return best
+
+    def race(self, move: bool) -> Run:
+        """Race several starts on a sample, improve the winner, and finish it on all rows."""
+        starts = itertools.islice(self.explorer.starts(self.sample, self.rng, True), _RACES[0][0])
+        runs = list(_surviving(functools.partial(self._begin, start) for start in starts))
+        for n_left, n_passes in _RACES:
+            entrants = (functools.partial(self._advance, run, n_passes) for run in runs[:n_left])
+            runs = self._ranked(list(_surviving(entrants)))
+        best = next(_surviving(functools.partial(self._advance, run) for run in runs))
+        if self.sampled and move:
+            self.sample = self.explorer.focus(best.params, self.source, self.sample, self.rng)
+            best = self._advance(self._resume(best, self.sample))
+        if move:
+            best = self._improve(best, repairs=False)
+        return self._finish(best)
+
+    def _to_its_end(self, start: Start) -> Run:
+        if not (self.repair or (self.converge_on_samples and self.sampled)):
+            run = self.schedule.run(self.model, self.source, start())
+            run.params  # noqa: B018 - the last M-step may fail too
+            return run
+        run = self._advance(self._begin(start))
+        return self._finish(self._improve(run, repairs=True) if self.repair else run)
+
+    def _begin(self, start: Start) -> Run:
+        return Run(self.explorer.model, self.sample, start(), self.scheme)
+
+    def _resume(self, run: Run, sample: Source) -> Run:
+        return Run(self.explorer.model, sample, run.params, _resumed(self.scheme, run))
+
+    def _advance(self, run: Run, n_passes: float = math.inf) -> Run:
+        before = run.n_passes
+        run.advance(remaining_gain_below(self.tol), int(min(n_passes, self.schedule.max_iter)))
+        self._passes += run.n_passes - before
+        run.params  # noqa: B018 - the last M-step may fail too
+        return run
+
+    def _ranked(self, runs: list[Run]) -> list[Run]:
+        """Best first, without copies. Earlier runs win ties, which rounding would decide."""
+        ranked: list[Run] = []
+        for run in runs:
+            place = sum(not better(run, other, 1e-7) for other in ranked)
+            if not place or better(ranked[place - 1], run, 1e-7):
+                ranked.insert(place, run)
+        return ranked
+
+    def _improve(self, best: Run, repairs: bool) -> Run:
+        """Take moves while they help and the budget lasts. Repairs have their own allowance."""
+        row_work = self.explorer.row_work(best.params)
+        work = _MOVE_PASSES * self.source.n_rows * row_work
+        work += _MOVE_WORK_PER_ROW * min(self.source.n_rows, _MOVE_WORK_ROWS)
+        last_pass = self._passes + work / (self.sample.n_rows * row_work + _PASS_OVERHEAD)
+        n_repairs = 0
+        while True:
+            flawed = repairs or (self.repair and best.rank[0] < 0)
+            for start in itertools.islice(
+                self.explorer.moves(best.params, self.sample, self.rng, flawed), _PATIENCE
+            ):
+                n_repairs += flawed
+                if n_repairs > _MAX_REPAIRS - best.rank[0] or (
+                    not flawed and self._passes > last_pass
+                ):
+                    return best
+                if (challenger := self._challenge(start, best)) is not None:
+                    best = challenger
+                    break
+            else:
+                return best
+
+    def _challenge(self, start: Start, holder: Run) -> Run | None:
+        """The run from ``start``, if it ends better. It is dropped once that looks hopeless."""
+        try:
+            run = self._advance(self._begin(start), 3)
+            while holder.rank[0] == 0 and (deficit := holder.objective - run.objective) > 0:
+                pace = run.history[-1] - run.history[max(0, run.n_passes - 3)]
+                hopeless = run.converged or deficit > 4 * pace
+                if hopeless or run.n_passes >= min(_TRIAL_PASSES, self.schedule.max_iter):
+                    return None
+                self._advance(run, run.n_passes + 2)
+            return run if better(self._advance(run), holder, self.tol) else None
+        except FitError:
+            return None
+
+    def _finish(self, run: Run) -> Run:
+        """Take a run from the search's sample to the user's rule on all rows."""
+        schedule = self.schedule
+        same_kind = schedule.scheme is self.scheme and self.explorer.model is self.model
+        if not self.sampled and same_kind:
+            if schedule.observer is None:
+                return run.advance(schedule.rule, schedule.max_iter)
+            return schedule.run(self.model, run.source, run.start)  # the same passes, now seen
+        size = self.explorer.sample_rows * _LEVEL_GROWTH
+        limit = min(self.source.n_rows / _WORTH_SAMPLING, _LEVEL_BYTES / 8 / self.source.n_columns)
+        while size <= limit:
+            run = self._next_level(run, size)
+            size *= _LEVEL_GROWTH
+        if same_kind:
+            schedule = dataclasses.replace(schedule, scheme=_resumed(self.scheme, run))
+        return schedule.run(self.model, self.source, run.params)
+
+    def _next_level(self, run: Run, size: int) -> Run:
+        """Converge on a larger sample, unless that loses a small component."""
+        try:
+            larger = self._advance(
+                self._resume(run, self.explorer.draw(self.source, size, self.rng))
+            )
+        except FitError:
+            return run
+        return larger if larger.rank[0] >= run.rank[0] else run
+
+
+def _resumed(scheme: Scheme, run: Run) -> Scheme:
+    """The scheme, knowing what it learnt in ``run``: similar rows have a similar curvature."""
+    if run.step is None or run.step.memory is None:
+        return scheme
+    return functools.partial(scheme, memory=copy.deepcopy(run.step.memory))  # type: ignore[call-arg]
+
+
+def _surviving(attempts: Iterable[Callable[[], Run]]) -> Iterator[Run]:
+    """The runs that do not fail. If all do, the first error is raised."""
+    errors, survived = [], False
+    for attempt in attempts:
+        try:
+            run = attempt()
+        except FitError as error:
+            errors.append(error)
+        else:
+            survived = True
+            yield run
+    if not survived:
+        raise errors[0]

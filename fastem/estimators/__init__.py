@@ -1,0 +1,1 @@
+"""scikit-learn classes. They validate, assemble a model and expose its attributes."""

@@ -1,0 +1,110 @@
+"""Checks of constructor arguments and given parameters. Messages that scikit-learn has are kept."""
+
+import math
+import os
+from collections.abc import Collection
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from fastem.exceptions import ModelTooLargeError
+from fastem.sources import Random
+
+
+def require(holds: bool, name: str, wanted: str, value: Any) -> None:
+    if not holds:
+        raise ValueError(f"The {name!r} parameter must be {wanted}. Got {value!r} instead.")
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def check_integer(name: str, value: Any, lowest: int, auto: bool = False) -> None:
+    if not (isinstance(value, (int, Integral)) and value >= lowest):
+        require(
+            auto and is_auto(value), name, f"an integer >= {lowest}" + " or 'auto'" * auto, value
+        )
+
+
+def check_number(name: str, value: Any, lowest: float, auto: bool = False) -> None:
+    if not (isinstance(value, (float, Real)) and lowest <= value < math.inf):
+        wanted = f"a finite number >= {lowest}" + " or 'auto'" * auto
+        require(auto and is_auto(value), name, wanted, value)
+
+
+def check_positive(name: str, value: Any) -> None:
+    require(
+        isinstance(value, Real) and 0 < float(value) < math.inf, name, "a positive number", value
+    )
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not (isinstance(value, str) and value in choices):
+        require(False, name, f"one of {', '.join(map(repr, choices))}", value)
+
+
+def check_n_jobs(value: Any) -> int | None:
+    valid = value is None or (isinstance(value, Integral) and value != 0)
+    require(valid, "n_jobs", "None or a nonzero integer", value)
+    return None if value is None else int(value)
+
+
+def as_random(seed: Any) -> Random:
+    return seed if isinstance(seed, np.random.Generator) else check_random_state(seed)  # type: ignore[no-any-return]
+
+
+def as_floats(value: Any, shape: tuple[int, ...], argument: str, label: str = "") -> np.ndarray:
+    """A finite float64 copy. ``label`` is scikit-learn's name for the argument, if it has one."""
+    prefix = f"Invalid {argument}."
+    try:
+        array = np.asarray(value)
+        array = array.astype(np.float64, casting="unsafe" if array.dtype == object else "same_kind")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{prefix} It should hold real numbers: {error}") from error
+    if array.shape != shape:
+        raise ValueError(
+            f"{prefix} The parameter '{label or argument}' should have the shape of {shape},"
+            f" but got {array.shape}"
+        )
+    if not np.isfinite(array).all():
+        index = np.argwhere(~np.isfinite(array))[0].tolist()
+        raise ValueError(f"{prefix} It contains NaN or infinity at index {index}.")
+    return array
+
+
+def as_weights(value: Any, shape: tuple[int, ...], argument: str, label: str = "") -> np.ndarray:
+    """Probabilities that sum to 1 along the last axis."""
+    weights = as_floats(value, shape, argument, label)
+    prefix = f"Invalid {argument}. The parameter '{label or argument}' should be"
+    if weights.min() < 0 or weights.max() > 1:
+        raise ValueError(
+            f"{prefix} in the range [0, 1], but got max value {weights.max():.5f},"
+            f" min value {weights.min():.5f}"
+        )
+    totals = np.ravel(weights.sum(axis=-1))
+    if abs(worst := totals[np.abs(totals - 1).argmax()] - 1) > 1e-6:
+        raise ValueError(f"{prefix} normalized, but got sum(weights) = {worst + 1:.5f}")
+    return weights
+
+
+def check_memory(n_bytes: float, model: str, advice: str) -> None:
+    """Refuse a fit that needs more than the machine, or the container, has."""
+    if n_bytes > 2**28 and n_bytes > (available := _memory_limit()):
+        raise ModelTooLargeError(
+            f"Fitting {model} needs about {n_bytes / 1e9:,.1f} GB of memory, and there are"
+            f" {available / 1e9:,.1f} GB. {advice}"
+        )
+
+
+def _memory_limit() -> float:
+    limit = 2.0**40
+    if hasattr(os, "sysconf"):
+        limit = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    container = Path("/sys/fs/cgroup/memory.max")
+    if container.is_file() and (text := container.read_text().strip()).isdigit():
+        limit = min(limit, int(text))
+    return limit

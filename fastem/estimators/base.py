@@ -1,0 +1,166 @@
+"""What all estimators share: the loop's arguments, and a fit that is all or nothing."""
+
+import contextlib
+import functools
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from fastem.engine import online, schemes
+from fastem.engine.acceleration import accelerated
+from fastem.engine.run import HISTORY_NEEDED, Run, Scheme, last_step_below, remaining_gain_below
+from fastem.engine.search import Schedule
+from fastem.estimators import arguments
+from fastem.estimators.arguments import is_auto
+from fastem.kernels import threads
+from fastem.models.starts import draw_key
+from fastem.sources import Random
+
+AUTO_TOL = 1e-5  # of the gain that remains, per unit of weight
+_UNCHANGED = 1e-13  # hard EM ends when no label changes
+
+Callback = Callable[[Any], Any]
+
+
+class CollapseWarning(ConvergenceWarning):
+    """A fitted variance rests on its floor, so the likelihood says little about the fit."""
+
+
+def public(cls: Any) -> Any:
+    """Give a class its public path, which pickles then hold, so that inner modules can move."""
+    cls.__module__ = "fastem"
+    return cls
+
+
+public(CollapseWarning)
+
+
+class EMEstimator(BaseEstimator):  # type: ignore[misc]
+    """Subclasses store the loop's arguments in their own ``__init__``, as scikit-learn requires."""
+
+    _ALGORITHMS: ClassVar[tuple[str, ...]] = ("auto", "em", "accelerated")
+    _FIXABLE: ClassVar[tuple[str, ...]] = ()
+    _FITTED: ClassVar[str]  # an attribute that a usable model has
+
+    tol: float | str
+    max_iter: int
+    n_init: int | str
+    algorithm: str
+    fixed: Any
+    random_state: Any
+    warm_start: bool
+    verbose: int
+    n_jobs: int | None
+
+    def _check_arguments(self) -> None:
+        arguments.check_number("tol", self.tol, 0, auto=True)
+        arguments.check_integer("max_iter", self.max_iter, 0)
+        arguments.check_integer("n_init", self.n_init, 1, auto=True)
+        arguments.check_integer("verbose", self.verbose, 0)
+        arguments.check_choice("algorithm", self.algorithm, self._ALGORITHMS)
+        is_flag = isinstance(self.warm_start, bool | np.bool_)
+        arguments.require(is_flag, "warm_start", "True or False", self.warm_start)
+        for name in self._fixed_names():
+            arguments.check_choice("fixed", name, self._FIXABLE)
+
+    def _fixed_names(self) -> frozenset[str]:
+        fixed = self.fixed
+        return frozenset(fixed if isinstance(fixed, tuple | list | set | frozenset) else [fixed])
+
+    def _team(self) -> contextlib.AbstractContextManager[None]:
+        return threads.team(arguments.check_n_jobs(self.n_jobs))
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, self._FITTED):
+            check_is_fitted(self, self._FITTED)
+
+    def _copy(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    @contextlib.contextmanager
+    def _draft(self) -> Iterator[Self]:
+        """A copy to fit. Its state becomes this estimator's only if nothing goes wrong."""
+        draft = self._copy()
+        draft._check_arguments()
+        with self._team():
+            yield draft
+        self.__dict__ = draft.__dict__
+
+    def _scheme(self, rng: Callable[[], Random], n_parameters: int) -> Scheme:
+        match self.algorithm:
+            case "stochastic":
+                return functools.partial(schemes.stochastic, key=draw_key(rng()))
+            case "online":
+                return functools.partial(
+                    online.online, unit=online.batch_rows(n_parameters), rng=rng()
+                )
+            case "accelerated":
+                return accelerated
+        return accelerated if self.algorithm == "auto" and is_auto(self.tol) else schemes.plain
+
+    @contextlib.contextmanager
+    def _schedule(
+        self,
+        scheme: Scheme,
+        snapshot: Callable[[Run], Any],
+        callback: Callback | None,
+        unit: float = 1,
+    ) -> Iterator[Schedule]:
+        """``unit`` turns the engine's objective, which is per unit of weight, into the public one."""
+        arguments.require(callback is None or callable(callback), "callback", "callable", callback)
+        if self.algorithm == "stochastic" or (is_auto(self.tol) and self.algorithm != "hard"):
+            rule = remaining_gain_below(AUTO_TOL)
+        else:
+            rule = last_step_below(_UNCHANGED if is_auto(self.tol) else float(self.tol) / unit)
+        if not (self.verbose or callback):
+            yield Schedule(scheme, rule, self.max_iter)
+            return
+        from tqdm import tqdm
+
+        interval = getattr(self, "verbose_interval", 1)
+        with tqdm(
+            desc=type(self).__name__, unit=" passes", miniters=interval, disable=not self.verbose
+        ) as bar:
+
+            def observe(run: Run) -> Any:
+                bar.set_postfix_str(f"objective={run.objective * unit:.6f}", refresh=False)
+                bar.update()
+                return callback is not None and callback(snapshot(run))
+
+            yield Schedule(scheme, rule, self.max_iter, observe)
+
+    def _record_run(self, run: Run, digest: str, unit: float = 1) -> None:
+        self.converged_, self.n_iter_ = bool(run.converged), run.n_passes
+        self.lower_bounds_ = [objective * unit for objective in run.objectives]
+        self.lower_bound_ = self.lower_bounds_[-1] if run.n_passes else -math.inf
+        self._history = {"data": digest, "objectives": run.history[-HISTORY_NEEDED:]}
+
+    def _history_on(self, digest: str) -> list[float]:
+        """The objectives of earlier fits, if those were on the same data."""
+        history = getattr(self, "_history", None)
+        return list(history["objectives"]) if history and history["data"] == digest else []
+
+    def _warn_about(self, run: Run, stacklevel: int) -> None:
+        if not (run.converged or run.stopped) and self.max_iter > 0:
+            warnings.warn(
+                "Best performing initialization did not converge. Try different init parameters,"
+                " or increase max_iter, tol, or check for degenerate data.",
+                ConvergenceWarning,
+                stacklevel=stacklevel + 1,
+            )
+        if (collapsed := np.flatnonzero(getattr(self, "collapsed_", False))).size:
+            warnings.warn(
+                f"Component(s) {collapsed.tolist()} collapsed: each fits its rows exactly in some"
+                " direction, so its variance there rests on the floor. The data may hold repeated"
+                " or clipped values, or too few rows for this many components. See collapsed_.",
+                CollapseWarning,
+                stacklevel=stacklevel + 1,
+            )

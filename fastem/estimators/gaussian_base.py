@@ -1,0 +1,159 @@
+"""What the maximum-likelihood and the Bayesian Gaussian mixture share."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastem.estimators import arguments, gaussian_attributes
+from fastem.estimators.arguments import is_auto
+from fastem.estimators.mixture import Calibration, MixtureEstimator
+from fastem.families.gaussian.family import GaussianFamily
+from fastem.families.gaussian.floor import Floor, Ridge, column_floors
+from fastem.families.gaussian.structures import STRUCTURES, Structure
+from fastem.families.gaussian.values import Gaussians, Moments
+from fastem.families.survey import Survey
+from fastem.models import conditioning, starts
+from fastem.sources import Source
+
+
+class GaussianMixtureBase(MixtureEstimator):
+    _COVARIANCE_TYPES: ClassVar[tuple[str, ...]] = tuple(STRUCTURES)
+    _PARAMETERS = ("weights_", "means_", "precisions_cholesky_")
+
+    covariance_type: str
+    reg_covar: float | str
+    init_params: str
+    verbose_interval: int
+
+    def _structure(self) -> Structure:
+        arguments.check_choice("covariance_type", self.covariance_type, self._COVARIANCE_TYPES)
+        return STRUCTURES[self.covariance_type]
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        self._structure()
+        arguments.check_number("reg_covar", self.reg_covar, 0, auto=True)
+        arguments.check_choice("init_params", self.init_params, starts.METHODS)
+        arguments.check_integer("verbose_interval", self.verbose_interval, 1)
+
+    def _check_size(self, source: Source) -> None:
+        super()._check_size(source)
+        gaussian_attributes.check_size(self._structure(), self.n_components, source.n_columns)
+
+    def _calibrate(self, source: Source, found: Survey) -> Calibration:
+        floors = column_floors(found, self.n_components) if is_auto(self.reg_covar) else None
+        return {"means": found.means, "variances": found.variances, "floors": floors}
+
+    def _gaussian_family(
+        self, calibration: Calibration, missing: bool, **options: Any
+    ) -> GaussianFamily:
+        overall = Moments(calibration["means"], calibration["variances"])
+        d = len(overall.means)
+        if not is_auto(self.reg_covar):
+            floor: Floor = Ridge(np.full(d, float(self.reg_covar)))
+        elif calibration["floors"] is None:
+            raise ValueError("reg_covar cannot change to 'auto' between fit and partial_fit.")
+        else:
+            floor = Floor(calibration["floors"])
+        return GaussianFamily(
+            self.n_components, d, self._structure(), floor, overall, missing, **options
+        )
+
+    def _may_repair(self) -> bool:
+        return is_auto(self.tol) and is_auto(self.reg_covar)
+
+    def _export_components(self, components: Gaussians, dtype: np.dtype) -> None:
+        gaussian_attributes.export(self, components, self._structure(), dtype)
+
+    def _import_components(self, k: int, whole: bool) -> tuple[GaussianFamily, Gaussians]:
+        structure = self._structure()
+        gaussians = gaussian_attributes.read(self, structure, k, whole)
+        return _bare_family(k, gaussians.means.shape[1], structure, self._fixed_names()), gaussians
+
+    def impute(self, X: Any, *, draw: bool = False, random_state: Any = None) -> Any:
+        """A copy of ``X`` with its NaN cells filled in from the observed cells of their row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        draw : bool, default=False
+            Draw from the conditional distribution, as multiple imputation needs, in place of
+            taking its mean.
+        random_state : int, RandomState or Generator, optional
+            For the draws. By default the estimator's own.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+        """
+        model, _, source = self._scorer(X)
+        seed = self.random_state if random_state is None else random_state
+        key = starts.draw_key(arguments.as_random(seed)) if draw else 0
+        fill = functools.partial(conditioning.impute, model, self._import(whole=True)[1], key)
+        with self._team():
+            return source.transform(fill, (source.n_columns,), source.float_dtype)
+
+    def marginal(self, columns: Any) -> Any:
+        """The mixture of some columns alone, as a `GaussianMixture`.
+
+        Parameters
+        ----------
+        columns : sequence of int or str
+            Their positions or names, in the order wanted.
+        """
+        params, kept = self._import(whole=True)[1], self._positions(columns)
+        return self._derived(conditioning.marginal(params, kept), kept)
+
+    def conditional(self, columns: Any, values: Any = None) -> Any:
+        """The mixture of the other columns given the values of some, as a `GaussianMixture`.
+
+        Parameters
+        ----------
+        columns : sequence of int or str, or a mapping from those to values
+        values : array-like of shape (len(columns),), unless ``columns`` is a mapping
+        """
+        if isinstance(columns, Mapping):
+            columns, values = list(columns), list(columns.values())
+        family, params = self._import(whole=True)
+        given = self._positions(columns)
+        kept = np.setdiff1d(np.arange(params.components.means.shape[1]), given)
+        if not len(kept):
+            raise ValueError("columns should leave at least one column to be described.")
+        values = arguments.as_floats(np.atleast_1d(values), given.shape, "values")
+        return self._derived(conditioning.conditional(params, given, values, kept), kept)
+
+    def _positions(self, columns: Any) -> np.ndarray:
+        names, d = list(getattr(self, "feature_names_in_", ())), np.shape(self.means_)[1]
+        positions = []
+        for column in [columns] if np.ndim(columns) == 0 else columns:
+            known = column in names if isinstance(column, str) else column in range(-d, d)
+            if not known:
+                raise ValueError(f"columns names {column!r}, which the model does not have.")
+            positions.append(names.index(column) if isinstance(column, str) else int(column) % d)
+        arguments.require(
+            0 < len(positions) == len(set(positions)), "columns", "distinct and not empty", columns
+        )
+        return np.array(positions)
+
+    def _derived(self, params: Any, kept: np.ndarray) -> Any:
+        from fastem import GaussianMixture
+
+        structure, name = self._structure(), self.covariance_type
+        if not structure.is_direct:  # a share of the columns has no common volume or shape
+            name = "full" if structure.has_matrices else "diag"
+        weights, (means, covariances, *_), _ = params
+        dtype = np.float32 if self._is_float32() else np.float64
+        derived = GaussianMixture(
+            len(weights), covariance_type=name, random_state=self.random_state, n_jobs=self.n_jobs
+        )
+        derived._adopt(weights, Gaussians.from_covariances(means, covariances), np.dtype(dtype))
+        if hasattr(self, "feature_names_in_"):
+            derived.feature_names_in_ = self.feature_names_in_[kept]
+        return derived
+
+
+@functools.lru_cache(maxsize=64)
+def _bare_family(k: int, d: int, structure: Structure, fixed: frozenset[str]) -> GaussianFamily:
+    return GaussianFamily(k, d, structure, fixed=fixed)

@@ -1,0 +1,164 @@
+"""From data as users hold it to a source of rows, without copying what kernels can read."""
+
+import functools
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
+
+from fastem.families.base import FLOAT32, FLOAT64
+from fastem.families.survey import refuse_cells
+from fastem.sources import ArraySource, Batch, Source
+
+_WEIGHT_LIMIT = 1e100  # the largest weight lies within this factor of 1
+_FLOAT32_WEIGHT_LIMIT = 1e9
+
+
+def is_lazy(values: Any) -> bool:
+    return hasattr(values, "__dask_graph__") and values.__dask_graph__() is not None
+
+
+def is_on_disk(values: Any) -> bool:
+    """A chunked array, such as Zarr's or HDF5's."""
+    return hasattr(values, "chunks") and isinstance(getattr(values, "dtype", None), np.dtype)
+
+
+def as_numbers(values: Any, name: str, ndim: int) -> Any:
+    """An array of real numbers in their own type and layout. Nothing looks at the values."""
+    if (
+        type(values) is np.ndarray
+        and values.ndim == ndim
+        and values.dtype.kind in "fiub"
+        and values.size
+    ):
+        return values
+    if is_lazy(values):
+        from fastem.sources.dask import as_dask_array
+
+        return _checked_without_reading(as_dask_array(values), name, ndim)
+    if is_on_disk(values):
+        return _checked_without_reading(values, name, ndim)
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.where(np.ma.getmaskarray(values), np.nan, values.data)
+    try:
+        array = check_array(
+            values, ensure_all_finite=False, ensure_2d=ndim == 2, input_name=name, allow_nd=False
+        )
+        if array.dtype == object:  # a list with None in it
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"Invalid {name}{_find_non_number(values)}. {error}") from error
+    return _checked_without_reading(np.asarray(array), name, ndim)
+
+
+def _checked_without_reading(array: Any, name: str, ndim: int) -> Any:
+    if len(array.shape) != ndim or 0 in array.shape:
+        raise ValueError(
+            f"{name} should be a non-empty {ndim}-D array, but has shape {array.shape}."
+        )
+    if array.dtype.kind not in "fiub":
+        raise ValueError(f"{name} should hold real numbers, but has dtype {array.dtype}.")
+    return array
+
+
+def _find_non_number(values: Any) -> str:
+    """Where the first cell that is no real number lies, if the input has cells at all."""
+    if getattr(getattr(values, "dtype", None), "kind", "O") not in "OUS":
+        return ""
+    try:
+        cells = np.asarray(
+            values.head(_ROWS_SEARCHED) if hasattr(values, "head") else values[:_ROWS_SEARCHED],
+            object,
+        )
+    except (TypeError, ValueError, KeyError):
+        return ""
+    names = getattr(values, "columns", None)
+    for index, cell in np.ndenumerate(cells) if cells.ndim in (1, 2) else ():
+        if isinstance(cell, str | bytes) and not _reads_as_number(cell):
+            columns = "".join(
+                f", column {j if names is None else repr(names[j])}" for j in index[1:]
+            )
+            return f": text {cell!r} at row {index[0]}{columns}"
+    return ""
+
+
+_ROWS_SEARCHED = 1_000_000
+
+
+def _reads_as_number(text: str | bytes) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
+
+
+def check_columns(estimator: Any, given: Any, n_columns: int, reset: bool) -> None:
+    """Record the number and names of the columns, or compare them with the recorded ones."""
+    nameless = type(given) is np.ndarray and not hasattr(estimator, "feature_names_in_")
+    if nameless and (reset or getattr(estimator, "n_features_in_", n_columns) == n_columns):
+        if reset:
+            estimator.n_features_in_ = n_columns
+        return  # what validate_data would do, in a tenth of the time of a one-row prediction
+    if is_lazy(given) or is_on_disk(given):
+        given = given._meta if hasattr(given, "columns") else np.empty((1, n_columns))
+    validate_data(estimator, given, reset=reset, skip_check_array=True)
+
+
+def make_source(X: Any, sample_weight: Any = None, **more: Any) -> Source:
+    """``X`` is from `as_numbers`. The others have one number a row, or are None or one number."""
+    columns = {"X": X}
+    for name, values in (more | {"sample_weight": sample_weight}).items():
+        if values is not None:
+            columns[name] = (
+                float(values) if isinstance(values, Real) else as_numbers(values, name, 1)
+            )
+    if len(columns) > 1 and any(is_lazy(values) for values in columns.values()) or is_lazy(X):
+        from fastem.sources.dask import DaskSource
+
+        return DaskSource.aligning(columns)
+    for name, values in columns.items():
+        if isinstance(values, float):
+            columns[name] = np.broadcast_to(values, X.shape[:1])
+        elif values.shape[0] != X.shape[0]:
+            raise ValueError(f"{name} has shape {values.shape}, but X has {X.shape[0]} rows.")
+    return ArraySource(columns)
+
+
+def check_weights(source: Source) -> np.dtype:
+    """Refuse bad weights, and return the precision in which these rows can be swept."""
+    if not source.weighted:
+        return source.float_dtype
+    largest = max(source.map(_largest_weight))
+    if largest == 0:
+        raise ValueError("sample_weight must contain at least one non-zero weight.")
+    if not 1 / _WEIGHT_LIMIT < largest < _WEIGHT_LIMIT:
+        raise ValueError(f"The largest sample_weight is {largest:g}. Rescale them to nearer 1.")
+    moderate = 1 / _FLOAT32_WEIGHT_LIMIT < largest < _FLOAT32_WEIGHT_LIMIT
+    return FLOAT32 if moderate and source.float_dtype == FLOAT32 else FLOAT64
+
+
+def _largest_weight(batch: Batch) -> float:
+    largest = float(batch.weights.max())
+    if not (batch.weights.min() >= 0 and largest < np.inf):
+        problem = "a negative, NaN or infinite weight"
+        refuse_cells(
+            batch, lambda p: ~(p.weights >= 0) | np.isinf(p.weights), problem, "sample_weight"
+        )
+    return largest
+
+
+def check_labels(source: Source, k: int) -> None:
+    """The source's "init_labels" must be whole numbers below k."""
+    for _ in source.map(functools.partial(_refuse_bad_labels, k)):
+        pass
+
+
+def _refuse_bad_labels(k: int, batch: Batch) -> None:
+    def is_bad(piece: Batch) -> np.ndarray:
+        labels = piece.columns["init_labels"]
+        return np.asarray(~((labels >= 0) & (labels < k) & (labels == np.round(labels))))
+
+    refuse_cells(batch, is_bad, f"a label that is not an integer from 0 to {k - 1}", "init_labels")

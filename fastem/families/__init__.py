@@ -1,0 +1,1 @@
+"""What one component is. Mixtures and hidden Markov models share these."""

@@ -1,0 +1,114 @@
+"""The contract of a family: k components of one kind."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from fastem.kernels.stage import Stage
+from fastem.sources import Batch, Random
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+# A component with less than this share of the weight is empty, and keeps its parameters.
+EMPTY_SHARE = 1e-15
+
+Sums = dict[str, np.ndarray]
+
+
+class Plan(NamedTuple):
+    """A family's parameters, packed for the sweep."""
+
+    read: tuple[Stage, ...]  # a batch's arrays into buffers
+    density: tuple[Stage, ...]  # those buffers into "scores": log weight plus log-density
+    accumulate: tuple[Stage, ...]  # responsibilities in "scores" into sums
+    operands: dict[str, Any]
+    dtype: np.dtype
+    row_work: float  # multiply-adds a row, of the density and of the sums each
+
+
+class Family(abc.ABC):
+    """k components of one kind, bound to what a fit learnt of its data beforehand.
+
+    *Components* are an immutable value with the parameters of all k. *Averages* are a named tuple
+    of arrays: the sufficient statistics, each divided by its component's count.
+    """
+
+    n_components: int
+    averages_type: ClassVar[Any]
+    missing: bool = False  # whether the data have NaN cells
+
+    @abc.abstractmethod
+    def plan(
+        self, components: Any, log_weights: np.ndarray, dtype: np.dtype, missing: bool
+    ) -> Plan:
+        """Pack the parameters, in float64 unless ``dtype`` is float32 and that is accurate."""
+
+    @abc.abstractmethod
+    def averages(self, components: Any, plan: Plan, counts: np.ndarray, sums: Sums) -> Any:
+        """The averages that a sweep's sums stand for."""
+
+    def replan(self, components: Any, plan: Plan, counts: np.ndarray, averages: Any) -> Plan | None:
+        """A plan for sweeping again, if these averages show that they lost precision."""
+        return None
+
+    @abc.abstractmethod
+    def update(self, counts: np.ndarray, averages: Any, previous: Any) -> Any:
+        """The M-step. It raises `FitError` where the averages give no valid components."""
+
+    @abc.abstractmethod
+    def neutral(self) -> Any:
+        """k copies of one component that covers the data, from which a start is refined."""
+
+    @abc.abstractmethod
+    def units(self, averages: Any, components: Any) -> tuple[np.ndarray, ...]:
+        """For each average, the standard deviation of one row's contribution to it."""
+
+    @abc.abstractmethod
+    def sample(self, components: Any, labels: np.ndarray, rng: Random) -> np.ndarray:
+        """A row drawn from the component of each label."""
+
+    @property
+    @abc.abstractmethod
+    def n_parameters(self) -> int:
+        """The number of free parameters."""
+
+    @abc.abstractmethod
+    def check(self, batch: Batch) -> bool:
+        """Raise `ValueError` for a cell outside the support, and say whether any is missing."""
+
+    def collapsed(self, components: Any) -> np.ndarray:
+        """A mask of the components whose likelihood only a floor keeps finite."""
+        return np.zeros(self.n_components, bool)
+
+    def penalty(self, components: Any) -> float:
+        """The log prior, up to a constant."""
+        return 0.0
+
+    def features(self, batch: Batch) -> np.ndarray:
+        """Points (n, p) that lie close where rows are alike, with NaN for what is unknown."""
+        return batch.X
+
+    def moved(self, components: Any, points: np.ndarray) -> Any:
+        """The components centred on these features, where a single row is a valid centre."""
+        return components
+
+    def blend(self, counts: np.ndarray, averages: Any, more_counts: np.ndarray, more: Any) -> Any:
+        """The averages of two sets of rows together."""
+        share = blend_share(counts, more_counts)
+        pairs = zip(averages, more, strict=True)
+        return averages._make(a + per_component(share, a) * (b - a) for a, b in pairs)
+
+
+def blend_share(counts: np.ndarray, more_counts: np.ndarray) -> np.ndarray:
+    return np.asarray(more_counts / np.maximum(counts + more_counts, np.finfo(float).tiny))
+
+
+def per_component(values: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """One value for each component, shaped to broadcast against ``like``."""
+    return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+def average(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Sums over counts, and zero for a component with no rows."""
+    return np.asarray(sums / per_component(np.where(counts > 1e-300, counts, np.inf), sums))

@@ -1,0 +1,1 @@
+"""Gaussian components: covariance structures, floors, priors and their plans for the sweep."""

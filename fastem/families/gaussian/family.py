@@ -1,0 +1,187 @@
+"""The Gaussian family: its M-step, composed from a structure, a floor and an optional prior."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from fastem.families.base import (
+    EMPTY_SHARE,
+    Family,
+    Plan,
+    Sums,
+    blend_share,
+    per_component,
+)
+from fastem.families.gaussian import plans
+from fastem.families.gaussian.floor import Floor, Spread
+from fastem.families.gaussian.prior import NormalInverseWishart
+from fastem.families.gaussian.structures import Structure, bound_eigenvalue_ratio
+from fastem.families.gaussian.values import (
+    LOG_2PI,
+    Gaussians,
+    Moments,
+    diagonals,
+    outer,
+)
+from fastem.families.survey import has_missing, refuse_huge_values
+from fastem.sources import Batch, Random
+
+
+@dataclasses.dataclass(frozen=True)
+class GaussianFamily(Family):
+    averages_type = Moments
+
+    n_components: int
+    n_columns: int
+    structure: Structure
+    # What only a fit needs.
+    floor: Floor = Floor(np.zeros(1))  # noqa: RUF009
+    overall: Moments | None = None  # the mean and variance of each column
+    missing: bool = False
+    prior: NormalInverseWishart | None = None
+    max_eigenvalue_ratio: float | None = None
+    fixed: frozenset[str] = frozenset()
+
+    @property
+    def n_parameters(self) -> int:
+        k, d = self.n_components, self.n_columns
+        sizes = {"means": k * d, "covariances": self.structure.n_parameters(k, d)}
+        return sum(size for name, size in sizes.items() if name not in self.fixed)
+
+    def plan(
+        self, components: Gaussians, log_weights: np.ndarray, dtype: np.dtype, missing: bool
+    ) -> Plan:
+        return plans.plan(components, log_weights, dtype, missing)
+
+    def averages(
+        self, components: Gaussians, plan: Plan, counts: np.ndarray, sums: Sums
+    ) -> Moments:
+        return plans.moments(components, plan, counts, sums)
+
+    def replan(
+        self, components: Gaussians, plan: Plan, counts: np.ndarray, averages: Moments
+    ) -> Plan | None:
+        return plans.recentred(plan, averages, self.floor.variances)
+
+    def neutral(self) -> Gaussians:
+        assert self.overall is not None
+        k, d = self.n_components, self.n_columns
+        variances = np.maximum(self.overall.covariances, self.floor.variances)
+        variances = np.where(variances > 0, variances, 1.0)
+        if self.structure.is_spherical:
+            variances = variances.mean(keepdims=True)
+        one = np.diag(variances) if self.structure.has_matrices else variances
+        covariances = np.broadcast_to(one, self.structure.inner_shape(k, d))
+        return Gaussians.from_covariances(np.tile(self.overall.means, (k, 1)), covariances)
+
+    def update(self, counts: np.ndarray, averages: Moments, previous: Gaussians) -> Gaussians:
+        data = Spread(counts, averages)
+        sample = Moments(averages.means, self.floor.prepare(averages.covariances))
+        if self.prior is None and counts.min() < EMPTY_SHARE * counts.sum():
+            sample = _keep_empty(counts < EMPTY_SHARE * counts.sum(), sample, previous)
+        means, covariances = sample
+        if "means" in self.fixed:
+            means = previous.means
+        elif self.prior is not None:
+            means = self.prior.posterior_means(counts, means)
+        if "covariances" in self.fixed:
+            return previous._replace(means=means)
+        if self.prior is not None:
+            counts, covariances = self.prior.posterior(counts, sample, means)
+        elif "means" in self.fixed:
+            moved = outer(sample.means - means, covariances, counts / counts.sum())
+            covariances = covariances + moved
+        return self.constrain(counts, Moments(means, covariances), previous, data)
+
+    def constrain(
+        self, counts: np.ndarray, free: Moments, previous: Gaussians, data: Spread
+    ) -> Gaussians:
+        """The likeliest components within the structure, the eigenvalue bound and the floor."""
+        (means, covariances), collapsed = free, False
+        if not self.structure.is_direct:
+            _, covariances, _, _, degenerate = self.floor.factorise(means, covariances, data)
+            # Rescaling a singular shape to a shared volume would hide that it is singular.
+            collapsed = degenerate if self.structure.shape == "V" else False
+        covariances = self.structure.estimate(counts, covariances, previous.covariances)
+        if self.max_eigenvalue_ratio is not None:
+            covariances = bound_eigenvalue_ratio(counts, covariances, self.max_eigenvalue_ratio)
+        gaussians = self.floor.factorise(means, covariances, data)
+        if collapsed is False:
+            return gaussians
+        return gaussians._replace(collapsed=gaussians.collapsed | collapsed)
+
+    def check(self, batch: Batch) -> bool:
+        refuse_huge_values(batch)
+        return has_missing(batch)
+
+    def collapsed(self, components: Gaussians) -> np.ndarray:
+        return np.zeros(self.n_components, bool) | components.collapsed
+
+    def penalty(self, components: Gaussians) -> float:
+        return 0.0 if self.prior is None else self.prior.log_density(components)
+
+    def expected_log_density(
+        self, components: Gaussians, counts: np.ndarray, averages: Moments
+    ) -> float:
+        """Σ_c Σ_rows r · log N(x; c), from the averages alone."""
+        misfit = components.trace_with(averages.covariances)
+        misfit = misfit + components.squared_distances(averages.means) + self.n_columns * LOG_2PI
+        return float((counts * (components.log_dets - misfit / 2)).sum())
+
+    def units(self, averages: Moments, components: Gaussians) -> tuple[np.ndarray, ...]:
+        k, d = self.n_components, self.n_columns
+        deviations = np.sqrt(diagonals(components.covariances)) * np.ones((k, d))
+        if averages.covariances.ndim == 2:
+            return deviations, np.sqrt(2) * deviations * deviations
+        own = deviations[: len(averages.covariances)]
+        return deviations, np.sqrt(2) * own[:, :, None] * own[:, None, :]
+
+    def moved(self, components: Gaussians, points: np.ndarray) -> Gaussians:
+        return components._replace(means=points)
+
+    def blend(
+        self, counts: np.ndarray, averages: Moments, more_counts: np.ndarray, more: Moments
+    ) -> Moments:
+        share, apart = blend_share(counts, more_counts), more.means - averages.means
+        totals, old = counts + more_counts, averages.covariances
+        between = outer(apart * np.sqrt(share * (1 - share))[:, None], old, totals / totals.sum())
+        pooled = blend_share(counts.sum(keepdims=True), more_counts.sum(keepdims=True))
+        weight = per_component(share if len(old) == len(counts) else pooled, old)
+        covariances = old + weight * (more.covariances - old) + between
+        return Moments(averages.means + share[:, None] * apart, covariances)
+
+    def sample(self, components: Gaussians, labels: np.ndarray, rng: Random) -> np.ndarray:
+        rows: Any = rng.standard_normal((len(labels), self.n_columns))
+        covariances = components.covariances
+        if covariances.ndim == 2:
+            rows *= np.sqrt(covariances)[labels]
+        else:
+            order = np.argsort(labels, kind="stable")
+            groups = np.split(order, np.cumsum(np.bincount(labels))[:-1])
+            roots = np.broadcast_to(
+                _square_roots(covariances), (self.n_components, *rows.shape[1:] * 2)
+            )
+            for root, group in zip(roots, groups, strict=False):
+                rows[group] = rows[group] @ root.T
+        rows += components.means[labels]
+        return np.asarray(rows)
+
+
+def _square_roots(covariances: np.ndarray) -> np.ndarray:
+    """R with R·Rᵀ = Σ, for singular Σ too, and as accurate in any units."""
+    deviations = np.sqrt(diagonals(covariances))
+    scales = np.where(deviations > 0, deviations, 1)[:, :, None]
+    values, axes = np.linalg.eigh(covariances / scales / scales.swapaxes(1, 2))
+    if values.min() < -1e-4:
+        raise ValueError("covariances_ should be positive semi-definite.")
+    return np.asarray(
+        scales * (axes * np.sqrt(np.maximum(values, 0))[:, None, :]) @ axes.swapaxes(1, 2)
+    )
+
+
+def _keep_empty(empty: np.ndarray, sample: Moments, previous: Gaussians) -> Moments:
+    means, covariances = sample
+    if len(covariances) == len(empty):
+        covariances = np.where(per_component(empty, covariances), previous.covariances, covariances)
+    return Moments(np.where(empty[:, None], previous.means, means), covariances)

@@ -1,0 +1,162 @@
+"""What keeps covariances positive definite: a floor for each column, or scikit-learn's ridge."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from fastem.exceptions import FitError
+from fastem.families.gaussian.values import (
+    Gaussians,
+    Moments,
+    as_matrices,
+    diagonals,
+    factorise_any,
+    from_axes,
+)
+from fastem.families.survey import Survey
+
+_FLOOR_FRACTION = 1e-6  # of the variance within a component
+_RESOLVED = 1e-12  # of a matrix's diagonal: thinner directions are lost to rounding
+_RESTING = 1.001  # floors
+_VARYING = 10  # floors
+
+ILL_DEFINED = (
+    "Fitting the mixture model failed because some components have ill-defined empirical covariance"
+    " (for instance caused by singleton or collapsed samples). Try to decrease the number of"
+    " components, increase reg_covar, or scale the input data. With reg_covar='auto' this cannot"
+    " happen."
+)
+
+
+def spread_within(values: np.ndarray, k: int) -> np.ndarray:
+    """For each column, about the standard deviation of its tightest large cluster; 0 if constant.
+
+    It is the narrowest window that holds a 4k-th of the distinct values. Such a window fits inside
+    one of k clusters however far apart they lie, and neither outliers nor repeats can move it.
+    """
+    spreads = np.zeros(values.shape[1])
+    for j, column in enumerate(np.sort(values.T.astype(np.float64), axis=1)):
+        distinct = np.concatenate([column[:1], column[1:][column[1:] > column[:-1]]])
+        if (count := len(distinct)) > 1:
+            window = max(1, min(8, count // 4), count // (4 * k))
+            widths = distinct[window:] - distinct[:-window]
+            narrowest = widths.argmin()
+            # Values that differ only by rounding show no spread.
+            spreads[j] = max(widths[narrowest], 1e-13 * abs(distinct[narrowest]))
+    return spreads
+
+
+def column_floors(survey: Survey, k: int) -> np.ndarray:
+    sample = survey.sample
+    spreads = spread_within(sample.X[sample.weights > 0], k)
+    spreads = np.where(spreads > 0, spreads, survey.deviations)
+    if not spreads.all():  # a constant column has no unit, so it borrows the others'
+        known = spreads[spreads > 0]
+        spreads[spreads == 0] = np.exp(np.log(known).mean()) if known.size else 1.0
+    return np.asarray(np.maximum(_FLOOR_FRACTION * spreads * spreads, 1e-290))
+
+
+@dataclasses.dataclass(frozen=True)
+class Floor:
+    """No component's variance falls below ``variances``, in any direction."""
+
+    variances: np.ndarray  # (d,)
+
+    def prepare(self, sample: np.ndarray) -> np.ndarray:
+        """Sample covariances, before a structure or a prior is applied."""
+        return sample
+
+    def factorise(self, means: np.ndarray, covariances: np.ndarray, data: "Spread") -> Gaussians:
+        """The components with these covariances, raised to the floor where they lie below it."""
+        d = means.shape[1]
+        factors, precisions, log_dets = factorise_any(covariances, d)
+        floors = self._floors(covariances)
+        # The trace of floor · precision bounds its largest eigenvalue, and is NaN if singular.
+        pressure = (floors * precisions).sum(axis=1)
+        if pressure.max() < 0.5:
+            gaussians = Gaussians(means, covariances, factors, log_dets)
+        else:
+            close = ~(pressure < 0.5)
+            covariances, collapsed = covariances.copy(), np.zeros(len(covariances), bool)
+            covariances[close], collapsed[close] = self._raise(
+                covariances[close], np.broadcast_to(floors, precisions.shape)[close], data
+            )
+            gaussians = Gaussians.from_covariances(means, covariances)._replace(collapsed=collapsed)
+        if not math.isfinite(gaussians.log_dets.sum()):
+            raise FitError(ILL_DEFINED)
+        return gaussians
+
+    def _floors(self, covariances: np.ndarray) -> np.ndarray:
+        if covariances.ndim == 3:
+            return np.asarray(np.maximum(self.variances, _RESOLVED * diagonals(covariances)))
+        if covariances.shape[1] == 1:  # one variance for all columns, so the finest floor
+            return np.asarray(self.variances.min(keepdims=True))
+        return self.variances
+
+    def _raise(
+        self, covariances: np.ndarray, floors: np.ndarray, data: "Spread"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The likeliest covariances above the floors, and which of them have collapsed."""
+        if not (np.isfinite(covariances).all() and floors.all()):
+            raise FitError(ILL_DEFINED)
+        if covariances.ndim == 2:
+            resting = covariances <= _RESTING * floors
+            varying = data.variances(covariances.shape[1]) > _VARYING * floors
+            return np.maximum(covariances, floors), (resting & varying).any(axis=1)
+        roots = np.sqrt(floors)
+        scales = roots[:, :, None] * roots[:, None, :]
+        values, axes = np.linalg.eigh(covariances / scales)
+        varying = data.along(axes / roots[:, :, None]) > _VARYING
+        # Adding only what is lacking leaves the well-resolved directions their precision.
+        lacking = from_axes(axes, np.maximum(1 - values, 0)) * scales
+        return covariances + lacking, ((values <= _RESTING) & varying).any(axis=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Ridge(Floor):
+    """The same amount is added to every variance."""
+
+    def prepare(self, sample: np.ndarray) -> np.ndarray:
+        if sample.ndim == 2:
+            return np.asarray(sample + self.variances[0])
+        ridged = sample.copy()
+        ridged.reshape(len(sample), -1)[:, :: sample.shape[1] + 1] += self.variances[0]
+        return ridged
+
+    def _floors(self, covariances: np.ndarray) -> np.ndarray:
+        return self.variances[: covariances.shape[1]]
+
+    def _raise(
+        self, covariances: np.ndarray, floors: np.ndarray, data: "Spread"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return covariances, super()._raise(covariances, floors, data)[1]
+
+
+@dataclasses.dataclass(frozen=True)
+class Spread:
+    """The spread of all the data, kept as its two parts so that neither swamps the other."""
+
+    counts: np.ndarray
+    moments: Moments
+
+    def _parts(self) -> tuple[np.ndarray, np.ndarray]:
+        shares = self.counts / self.counts.sum()
+        means, covariances = self.moments
+        apart = means - means[shares.argmax()]
+        apart = (apart - shares @ apart) * np.sqrt(shares)[:, None]
+        within = covariances[0] if len(covariances) == 1 else np.tensordot(shares, covariances, 1)
+        return within, apart
+
+    def variances(self, n_values: int) -> np.ndarray:
+        """Of each column, or their mean if one value is asked for."""
+        within, apart = self._parts()
+        total = diagonals(within[None])[0] + (apart * apart).sum(axis=0)
+        return np.asarray(total if n_values == len(total) else total.mean(keepdims=True))
+
+    def along(self, directions: np.ndarray) -> np.ndarray:
+        """The variance along each column of each matrix in ``directions``."""
+        within, apart = self._parts()
+        within = as_matrices(within[None], 1, apart.shape[1])
+        between = apart @ directions
+        return np.asarray((directions * (within @ directions)).sum(1) + (between * between).sum(1))

@@ -1,0 +1,1 @@
+"""Criteria, model selection and standard errors."""

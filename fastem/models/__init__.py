@@ -1,0 +1,1 @@
+"""How components combine into a model, and where a fit starts."""

@@ -1,0 +1,274 @@
+"""A finite mixture over any family: its E-step, M-step and row-by-row scores."""
+
+import dataclasses
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import pdist
+from scipy.special import xlogy
+
+from fastem.exceptions import FitError
+from fastem.families.base import EMPTY_SHARE, FLOAT32, FLOAT64, Family, Plan, Sums, per_component
+from fastem.kernels import assignment, transfer
+from fastem.kernels.stage import Stage
+from fastem.kernels.survey import ignore_blank_rows
+from fastem.kernels.sweep import sweep
+from fastem.sources import Batch, Source
+
+
+class MixtureParameters(NamedTuple):
+    weights: np.ndarray
+    components: Any
+    log_weights: np.ndarray  # what the E-step adds to each component's log-density
+
+    @classmethod
+    def of(cls, weights: np.ndarray, components: Any) -> "MixtureParameters":
+        return cls(weights, components, xlogy(1, weights))  # log, silent about a weight of 0
+
+
+class MixtureStatistics(NamedTuple):
+    counts: np.ndarray
+    averages: Any
+
+
+Stages = tuple[Stage, ...]
+
+# How a tile's scores become responsibilities.
+SOFT = (assignment.softmax,)
+BEST = (assignment.best_label,)
+HARD = (*BEST, assignment.follow_labels)
+DRAW = (*SOFT, assignment.draw_uniforms, assignment.draw_label)
+STOCHASTIC = (*DRAW, assignment.follow_labels)
+LABELLED = (transfer.load.using(X="init_labels", x="labels"), assignment.follow_labels)
+RANDOM = (assignment.draw_uniforms.using(uniforms="scores"), *SOFT)
+
+_TOTAL_WEIGHT = assignment.count.using(scores="weights", counts="total_weight")
+
+# Gaps to a row's best score beyond which a responsibility counts as 0. In a fit they stay well
+# above the denormal numbers, which are slow, even after multiplying by the data.
+_FIT_CUTOFF = {FLOAT32: -45.0, FLOAT64: -600.0}
+_SCORING_CUTOFF = {FLOAT32: -86.0, FLOAT64: -707.0}
+
+
+@dataclasses.dataclass(frozen=True)
+class Mixture:
+    family: Family
+    precision: np.dtype = FLOAT64
+    fixed_weights: bool = False
+    rule: Stages = SOFT
+
+    @property
+    def n_parameters(self) -> int:
+        return self.family.n_parameters + (
+            0 if self.fixed_weights else self.family.n_components - 1
+        )
+
+    def row_work(self, params: MixtureParameters) -> float:
+        return 2 * self._plan(params, self.precision, self.family.missing).row_work
+
+    def e_step(
+        self, params: MixtureParameters, source: Source, key: int = 0
+    ) -> tuple[MixtureStatistics, float]:
+        """The statistics, and the objective per unit of weight. ``key`` seeds any random draws."""
+        statistics, sums = self.gather(params, source, self.rule, self.precision, key)
+        objective = sums["objective"].item() + self.family.penalty(params.components)
+        return statistics, objective / sums["total_weight"].item()
+
+    def gather(
+        self,
+        params: MixtureParameters,
+        source: Source,
+        rule: Stages,
+        precision: np.dtype,
+        key: int = 0,
+    ) -> tuple[MixtureStatistics, Sums]:
+        family, components = self.family, params.components
+        plan: Plan | None = self._plan(params, precision, family.missing)
+        for attempt in range(1, _MAX_SWEEPS + 1):
+            assert plan is not None
+            # A rule that ignores the scores needs the density only to fill in missing cells.
+            density = () if rule in (LABELLED, RANDOM) and not family.missing else plan.density
+            stages = (*density, *rule, assignment.count, *plan.accumulate)
+            sums = source.reduce(functools.partial(self._sweep_to_fit, plan, stages, key))
+            if not math.isfinite(sum([values.sum() for values in sums.values()])):
+                if plan.dtype == FLOAT64:
+                    break
+                plan = self._plan(params, FLOAT64, family.missing)
+                continue
+            counts = sums["counts"]
+            averages = family.averages(components, plan, counts, sums)
+            plan = family.replan(components, plan, counts, averages)
+            if plan is None or attempt == _MAX_SWEEPS:
+                return MixtureStatistics(counts, averages), sums
+        raise FitError(_NO_DENSITY)
+
+    def m_step(self, statistics: MixtureStatistics, params: MixtureParameters) -> MixtureParameters:
+        counts, averages = statistics
+        components = self.family.update(counts, averages, params.components)
+        if self.fixed_weights:
+            return params._replace(components=components)
+        weights = np.maximum(counts / counts.sum(), EMPTY_SHARE)
+        return MixtureParameters(weights, components, np.log(weights))
+
+    def with_weights(self, params: MixtureParameters, weights: np.ndarray) -> MixtureParameters:
+        return MixtureParameters.of(weights, params.components)
+
+    def collapsed(self, params: MixtureParameters) -> np.ndarray:
+        return self.family.collapsed(params.components)
+
+    def n_flaws(self, params: MixtureParameters) -> int:
+        return int(np.count_nonzero(self.flawed(params)))
+
+    def flawed(self, params: MixtureParameters) -> np.ndarray:
+        """The components that have collapsed or emptied."""
+        return self.collapsed(params) | (params.weights < _NEARLY_EMPTY)
+
+    def is_near_symmetry(self, statistics: MixtureStatistics, params: MixtureParameters) -> bool:
+        k = len(statistics.counts)
+        units = self.family.units(statistics.averages, params.components)
+        parts = [
+            (part / unit.mean(axis=0)).reshape(k, -1)
+            for part, unit in zip(statistics.averages, units, strict=True)
+            if len(part) == k
+        ]
+        close = pdist(parts[0], "chebyshev") < _TWIN_DISTANCE
+        if not close.any():
+            return False
+        first, second = (side[close][:k] for side in np.triu_indices(k, 1))
+        gaps = np.max([np.abs(part[first] - part[second]).max(axis=1) for part in parts], axis=0)
+        live = np.minimum(params.weights[first], params.weights[second]) > _TWIN_WEIGHT / k
+        return bool((live & (gaps < _TWIN_DISTANCE)).any())
+
+    # Extrapolation works on the statistics, so whatever it proposes passes through the M-step and
+    # meets every constraint. Square roots keep the counts positive.
+
+    def encode(self, statistics: MixtureStatistics, params: MixtureParameters) -> np.ndarray:
+        counts, averages = statistics
+        return np.concatenate([np.sqrt(counts / counts.sum()), *averages], axis=None)
+
+    def decode(
+        self, vector: np.ndarray, like: MixtureStatistics, params: MixtureParameters
+    ) -> MixtureParameters:
+        end = len(like.counts)
+        shares, parts = vector[:end] ** 2, []
+        for part in like.averages:
+            parts.append(vector[end : (end := end + part.size)].reshape(part.shape))
+        counts = shares * (like.counts.sum() / shares.sum())
+        return self.m_step(MixtureStatistics(counts, like.averages._make(parts)), params)
+
+    def metric(self, statistics: MixtureStatistics, params: MixtureParameters) -> np.ndarray:
+        roots = np.sqrt(statistics.counts / statistics.counts.sum())
+        parts = [
+            (per_component(roots, unit) if len(unit) == len(roots) else 1) / unit
+            for unit in self.family.units(statistics.averages, params.components)
+        ]
+        return np.concatenate([np.full(len(roots), 2.0), *parts], axis=None)
+
+    def blend(
+        self, old: MixtureStatistics, old_scale: float, new: MixtureStatistics, new_scale: float
+    ) -> MixtureStatistics:
+        before, more = old.counts * old_scale, new.counts * new_scale
+        return MixtureStatistics(
+            before + more, self.family.blend(before, old.averages, more, new.averages)
+        )
+
+    def log_likelihood(
+        self, params: MixtureParameters, source: Source, rule: Stages = SOFT
+    ) -> tuple[float, float]:
+        """The weighted total of the rows' scores, and the weight of the rows that have any."""
+        sums = source.reduce(functools.partial(self.score_batch, params, rule, {}))
+        return sums["objective"].item(), sums["total_weight"].item()
+
+    def row_scores(self, params: MixtureParameters, source: Source) -> Any:
+        return source.transform(self.writer(params, SOFT, "row_scores"), (), self.precision)
+
+    def responsibilities(self, params: MixtureParameters, source: Source) -> Any:
+        tail = (self.family.n_components,)
+        return source.transform(self.writer(params, SOFT, "scores"), tail, self.precision)
+
+    def labels(self, params: MixtureParameters, source: Source) -> Any:
+        return source.transform(self.writer(params, BEST, "labels"), (), np.int64)
+
+    def writer(self, params: MixtureParameters, stages: Stages, buffer: str) -> Any:
+        """A function of (batch, out) that runs ``stages`` on the scores and writes out a buffer."""
+        return functools.partial(self._write, params, (*stages, _store(buffer)))
+
+    def _write(
+        self, params: MixtureParameters, stages: Stages, batch: Batch, out: np.ndarray
+    ) -> None:
+        self.score_batch(params, stages, {"out": out}, batch, weighted=False)
+
+    def score_batch(
+        self,
+        params: MixtureParameters,
+        stages: Stages,
+        operands: dict[str, Any],
+        batch: Batch,
+        weighted: bool = True,
+    ) -> Sums:
+        """Run ``stages`` on the scores of rows that nothing has checked.
+
+        Clean data pay for no check: a bad or missing cell shows in the objective, and only then is
+        the batch looked at and swept again.
+        """
+        for precision, missing in ((self.precision, self.family.missing), (FLOAT64, None)):
+            if missing is None:
+                missing = self.family.check(batch)
+            plan = self._plan(params, precision, missing)
+            weights = _weights(weighted and "sample_weight" in batch.columns, weighted and missing)
+            chain = (*plan.read, *weights, *plan.density, *stages)
+            sums = self._sweep(plan, chain, batch, _SCORING_CUTOFF, plan.row_work, operands)
+            if math.isfinite(sums["objective"].item()):
+                return sums
+        raise ValueError(_NO_DENSITY)
+
+    def _plan(self, params: MixtureParameters, precision: np.dtype, missing: bool) -> Plan:
+        return self.family.plan(params.components, params.log_weights, precision, missing)
+
+    def _sweep_to_fit(self, plan: Plan, stages: Stages, key: int, batch: Batch) -> Sums:
+        weights = _weights("sample_weight" in batch.columns, self.family.missing)
+        operands = {"stream": np.array([key, batch.first])} if key else {}
+        chain = (*plan.read, *weights, *stages)
+        return self._sweep(plan, chain, batch, _FIT_CUTOFF, 2 * plan.row_work, operands)
+
+    def _sweep(
+        self,
+        plan: Plan,
+        stages: Stages,
+        batch: Batch,
+        cutoffs: dict[np.dtype, float],
+        row_work: float,
+        operands: dict[str, Any],
+    ) -> Sums:
+        shared = _shared_operands(self.family.n_components, cutoffs[plan.dtype])
+        operands = {**shared, **batch.columns, **plan.operands, **operands}
+        return sweep(stages, operands, len(batch.X), plan.dtype, row_work)
+
+
+_MAX_SWEEPS = 3
+_NEARLY_EMPTY = 1e-12
+_TWIN_DISTANCE = 0.15  # standard deviations
+_TWIN_WEIGHT = 0.05  # of an equal share
+_NO_DENSITY = (
+    "Some rows of X have no finite density under any component: the parameters are not finite, or"
+    " lie too far from the data."
+)
+
+
+@functools.lru_cache(maxsize=256)
+def _shared_operands(k: int, cutoff: float) -> dict[str, Any]:
+    rows = dict.fromkeys(("weights", "row_scores", "labels", "uniforms"), 1)
+    sums = {"objective": (1,), "total_weight": (1,), "counts": (k,)}
+    return {**rows, **sums, "scores": k, "cutoffs": np.full(k, cutoff)}
+
+
+@functools.cache
+def _weights(given: bool, missing: bool) -> Stages:
+    return (*transfer.load_weights(given), *(ignore_blank_rows,) * missing, _TOTAL_WEIGHT)
+
+
+@functools.cache
+def _store(buffer: str) -> Stage:
+    return transfer.store.using(values=buffer)
