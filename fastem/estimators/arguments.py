@@ -81,9 +81,11 @@ def as_weights(value: Any, shape: tuple[int, ...], argument: str, label: str = "
     weights = as_floats(value, shape, argument, label)
     prefix = f"Invalid {argument}. The parameter '{label or argument}' should be"
     if weights.min() < 0 or weights.max() > 1:
+        # Word for word scikit-learn's text, in which the two extremes have changed places.
         raise ValueError(
-            f"{prefix} in the range [0, 1], but got max value {weights.max():.5f},"
-            f" min value {weights.min():.5f}"
+            f"{prefix} in the range [0, 1], but got max value {weights.min():.5f},"
+            f" min value {weights.max():.5f}. The first entry out of range is at index"
+            f" {np.argwhere((weights < 0) | (weights > 1))[0].tolist()}."
         )
     totals = np.ravel(weights.sum(axis=-1))
     if abs(worst := totals[np.abs(totals - 1).argmax()] - 1) > 1e-6:

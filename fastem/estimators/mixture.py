@@ -397,6 +397,10 @@ class MixtureEstimator(EMEstimator, abc.ABC):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **columns: Any) -> float:
         """The mean log-likelihood of the rows, weighted by ``sample_weight``."""
         total, _, weight = self._totals(X, y, sample_weight, SOFT, columns)
+        if self._is_float32() and sample_weight is None and weight <= _FEW_ROWS:
+            scores = np.asarray(self.score_samples(X, **columns))
+            if len(scores) == weight:  # as in scikit-learn, equal to their mean to the last bit
+                return float(scores.mean())
         return total / weight
 
     def aic(self, X: Any, sample_weight: Any = None, **columns: Any) -> float:
@@ -445,6 +449,7 @@ class MixtureEstimator(EMEstimator, abc.ABC):
         return tags
 
 
+_FEW_ROWS = 1024
 _STAND_IN = 4  # batches' worth of drawn rows
 
 

@@ -24,8 +24,7 @@ _VARYING = 10  # floors
 ILL_DEFINED = (
     "Fitting the mixture model failed because some components have ill-defined empirical covariance"
     " (for instance caused by singleton or collapsed samples). Try to decrease the number of"
-    " components, increase reg_covar, or scale the input data. With reg_covar='auto' this cannot"
-    " happen."
+    " components, increase reg_covar, or scale the input data. Or leave reg_covar at 'auto'."
 )
 
 
@@ -123,6 +122,15 @@ class Ridge(Floor):
         ridged = sample.copy()
         ridged.reshape(len(sample), -1)[:, :: sample.shape[1] + 1] += self.variances[0]
         return ridged
+
+    def factorise(self, means: np.ndarray, covariances: np.ndarray, data: "Spread") -> Gaussians:
+        if self.variances[0] or covariances.ndim == 3 or covariances.min() > 0:
+            return super().factorise(means, covariances, data)
+        # scikit-learn survives a component of one row, whose variance there is a rounding error.
+        lone = (data.counts < 2)[:, None] & (covariances <= 0)
+        rounding = 10 * np.finfo(float).eps * (means * means).mean(axis=1, keepdims=True)
+        gaussians = super().factorise(means, np.where(lone, rounding, covariances), data)
+        return gaussians._replace(collapsed=lone.any(axis=1))
 
     def _floors(self, covariances: np.ndarray) -> np.ndarray:
         return self.variances[: covariances.shape[1]]
