@@ -17,14 +17,27 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "BayesianGaussianMixture": "estimators.bayesian",
+    "BernoulliMixture": "estimators.counts",
+    "BinomialMixture": "estimators.counts",
+    "CategoricalHMM": "estimators.hmm",
+    "CategoricalMixture": "estimators.categorical",
+    "CensoredMixture": "estimators.censored",
     "CollapseWarning": "estimators.base",
     "ConjugatePrior": "estimators.priors",
+    "FactorAnalysis": "estimators.factor",
+    "GaussianHMM": "estimators.hmm",
     "GaussianMixture": "estimators.gaussian",
+    "MixtureOfExperts": "estimators.experts",
+    "PPCA": "estimators.factor",
+    "PoissonHMM": "estimators.hmm",
+    "PoissonMixture": "estimators.counts",
+    "align": "estimators.alignment",
+    "em": "estimators.custom",
     "select": "inference.selection",
     "validate": "estimators.validation",
     "warmup": "estimators.warmup",
 }
-_MODULES = ("reference",)
+_MODULES = ("plot", "reference")
 
 __all__ = [*_HOMES]
 

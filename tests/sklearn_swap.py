@@ -6,7 +6,7 @@ import pytest
 
 import fastem
 
-SWAPPED = ["GaussianMixture"]
+SWAPPED = ["GaussianMixture", "BayesianGaussianMixture"]
 
 # These compare stopping points or restarts, which is just what the "auto" defaults change.
 NEED_SKLEARN_DEFAULTS = {"test_multiple_init", "test_gaussian_mixture_precisions_init_diag"}

@@ -1,7 +1,4 @@
-"""scikit-learn's own tests of its public interface, run against fastem's classes.
-
-For another class, list its tests here and add its name to `sklearn_swap.SWAPPED`.
-"""
+"""scikit-learn's own tests of its public interface, run against fastem's classes."""
 
 import os
 import subprocess
@@ -42,6 +39,19 @@ PUBLIC_TESTS = {
         "test_max_iter_zero",
         "test_gaussian_mixture_single_component_stable",
         "test_gaussian_mixture_precisions_init_diag",
+    ],
+    "test_bayesian_mixture": [
+        "test_bayesian_mixture_weights_prior_initialisation",
+        "test_bayesian_mixture_mean_prior_initialisation",
+        "test_bayesian_mixture_precisions_prior_initialisation",
+        "test_bayesian_mixture_check_is_fitted",
+        "test_bayesian_mixture_weights",
+        "test_monotonic_likelihood",
+        "test_check_covariance_precision",
+        "test_invariant_translation",
+        "test_bayesian_mixture_fit_predict",
+        "test_bayesian_mixture_fit_predict_n_init",
+        "test_bayesian_mixture_predict_predict_proba",
     ],
 }
 

@@ -5,6 +5,7 @@ space that they span. Within it the next step is Newton's, and outside it plain 
 used by its magnitude, so a step leaves a saddle where textbook Anderson would head for it.
 """
 
+import bisect
 import math
 from collections import deque
 from collections.abc import Iterator
@@ -16,12 +17,15 @@ from scipy.linalg import lapack
 from fastem.engine.model import Model, Point
 from fastem.engine.run import Step
 from fastem.exceptions import FitError
+from fastem.products import dot
 from fastem.sources import Source
 
 _MEMORY = 5
 _FIRST_DAMPING = 0.3  # added to each curvature; at 1 the step is at most twice plain EM's
 _LEAST_DAMPING_AFTER_FAILURE = 1e-3
 _BACKTRACKS = 3
+_INDEPENDENT = 1e-8  # squared length left of a unit step, once the others are projected out
+_METRIC_GAIN = 0.01  # the metric is renewed when the objective has moved this far
 _FLATTEST = 1e-4  # the curvature assumed where none, or a negative one, was seen
 _UNEXPLORED = 0.05  # the curvature assumed outside the span of the steps
 _WITNESSES = 3  # passes that must agree that little remains
@@ -35,63 +39,60 @@ class Secants:
         self.damping = _FIRST_DAMPING
         self.position: np.ndarray | None = None  # the vector of the latest M-step
         self._count = 0
-        # Scaled steps, scaled changes of the EM step, and the unscaled sum of the two.
-        self._vectors = np.empty((3, _MEMORY, 0))
-        self._products = np.zeros((2, _MEMORY, _MEMORY))  # steps · steps and steps · changes
+        # For each secant: its scaled step, the scaled change of the EM step, and their plain sum.
+        self._vectors = np.empty((_MEMORY, 3, 0))
+        self._products = np.zeros((_MEMORY, _MEMORY, 2))  # step i · step j, and step i · change j
 
     def add(self, step: np.ndarray, change: np.ndarray, scales: np.ndarray) -> None:
         scaled = step * scales
-        if not 0 < (length := math.sqrt(_dot(scaled, scaled))) < math.inf:
+        if not 0 < (length := math.sqrt(dot(scaled, scaled))) < math.inf:
             return
         if not self._vectors.size:
-            self._vectors = np.zeros((3, _MEMORY, len(step)))
+            self._vectors = np.zeros((_MEMORY, 3, len(step)))
         slot, vectors = self._count % _MEMORY, self._vectors
         self._count += 1
-        vectors[0, slot], vectors[1, slot], vectors[2, slot] = (
-            scaled,
-            change * scales,
-            step + change,
-        )
-        vectors[:, slot] /= length
-        used = vectors[:2, : self._count]
-        size = used.shape[1]
-        self._products[:, slot, :size] = np.einsum("p,kmp->km", vectors[0, slot], used)
-        self._products[:, :size, slot] = np.einsum("mp,kp->km", used[0], vectors[:2, slot])
+        new = vectors[slot]
+        new[0], new[1], new[2] = scaled, change * scales, step + change
+        new /= length
+        self._products[:, slot] = dot(vectors[:, 0], new[:2].T)
+        self._products[slot, :, 0] = self._products[:, slot, 0]
+        self._products[slot, :, 1] = dot(vectors[:, 1], new[0])
 
     def forget(self, keep_latest: bool) -> None:
         if keep_latest and self._count:
             slot = (self._count - 1) % _MEMORY
-            self._vectors[:, 0] = self._vectors[:, slot]
-            self._products[:, 0, 0] = self._products[:, slot, slot]
+            self._vectors[0], self._products[0, 0] = self._vectors[slot], self._products[slot, slot]
         self._count = min(self._count, int(keep_latest))
 
     def extrapolate(
         self, residual: np.ndarray, scales: np.ndarray
-    ) -> tuple[np.ndarray | None, float]:
-        """What to add to the EM step ``residual``, and the gain that remains."""
+    ) -> tuple[np.ndarray | None, float, float]:
+        """What to add to the EM step ``residual``, and the remaining gain: likely and at worst."""
         gradient = residual * scales
-        squared = _dot(gradient, gradient)
+        squared = float(dot(gradient, gradient))
+        at_worst = squared / (2 * _FLATTEST)
         if not (size := min(self._count, _MEMORY)):
-            return None, squared / (2 * _FLATTEST)
-        gram, cross = self._products[:, :size, :size]
-        lengths, axes, _ = lapack.dsyev(gram)
-        independent = lengths > 1e-8
-        basis = axes[:, independent] / np.sqrt(lengths[independent])  # orthonormal combinations
-        left, curvatures, right, failed = lapack.dgesvd(basis.T @ -cross @ basis)
+            return None, at_worst, at_worst
+        lengths, axes, _ = lapack.dsyev(self._products[:size, :size, 0])
+        first = bisect.bisect(lengths.tolist(), _INDEPENDENT)
+        basis = axes[:, first:] / np.sqrt(lengths[first:])  # orthonormal combinations of the steps
+        hessian = basis.T.dot(self._products[:size, :size, 1]).dot(basis)
+        left, magnitudes, right, failed = lapack.dgesvd(hessian)
         if failed:
-            return None, math.inf
-        directions = basis @ right.T
-        slopes = np.einsum("mp,p->m", self._vectors[0, :size], gradient) @ directions
-        mix = directions @ (slopes * (1 + self.damping) / (curvatures + self.damping))
-        signed = curvatures * np.einsum("ij,ji->j", left, right)
-        inside = slopes @ (slopes / np.maximum(signed, _FLATTEST))
-        outside = max(squared - slopes @ slopes, 0) / _UNEXPLORED
-        return np.einsum("m,mp->p", mix, self._vectors[2, :size]), (inside + outside) / 2
-
-
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    # Not BLAS, whose threads would compete with the sweep's and whose result depends on them.
-    return float(np.einsum("p,p->", a, b))
+            return None, at_worst, at_worst
+        directions = basis.dot(right.T)
+        slopes = dot(self._vectors[:size, 0], gradient).dot(directions).tolist()
+        remaining, newton = squared / _UNEXPLORED, []
+        for slope, magnitude, sign in zip(
+            slopes, magnitudes.tolist(), right.dot(left).diagonal().tolist(), strict=True
+        ):
+            remaining += slope * slope * (1 / max(-sign * magnitude, _FLATTEST) - 1 / _UNEXPLORED)
+            newton.append(slope * (1 + self.damping) / (magnitude + self.damping))
+        return (
+            dot(directions.dot(newton), self._vectors[:size, 2]),
+            max(remaining, squared) / 2,
+            at_worst,
+        )
 
 
 def accelerated(
@@ -107,12 +108,11 @@ def accelerated(
         image = secants.position = model.encode(point.statistics, point.params)
     estimates: deque[float] = deque([math.inf], _WITNESSES)
     objectives: deque[float] = deque([point.objective], _WITNESSES + 1)
-    scales = model.metric(point.statistics, point.params)
+    scales, measured_at = model.metric(point.statistics, point.params), point.objective
     while True:
         residual = image - position
-        extra, estimate = secants.extrapolate(residual, scales)
+        extra, estimate, at_worst = secants.extrapolate(residual, scales)
         estimates.append(estimate)
-        at_worst = _dot(residual * scales, residual * scales) / (2 * _FLATTEST)
         yield Step(point, min(at_worst, max(*estimates, objectives[-1] - objectives[0])), secants)
 
         target, proposal = _propose(point, image, extra, secants)
@@ -121,7 +121,9 @@ def accelerated(
             if proposal is not None:
                 secants.damping /= 2
             image = secants.position = model.encode(trial.statistics, trial.params)
-            point, scales = trial, model.metric(trial.statistics, trial.params)
+            point = trial
+            if point.objective - measured_at > _METRIC_GAIN:
+                scales, measured_at = model.metric(point.statistics, point.params), point.objective
             secants.add(target - position, image - target - residual, scales)
             position = target
         else:

@@ -31,6 +31,9 @@ class Explorer(Protocol):
     @property
     def n_parameters(self) -> int: ...
 
+    @property
+    def n_components(self) -> int: ...
+
     def row_work(self, params: Any) -> float:
         """The multiply-adds of a pass, for each row."""
 
@@ -66,6 +69,7 @@ _LEVEL_GROWTH = 8
 _LEVEL_BYTES = 16 * 2**20
 
 _RACES = ((4, 3), (2, 7))  # (starts left, passes that each has had)
+_TINY = 600  # rows times components
 _SEARCH_TOL = 1e-4
 _SAMPLING_NOISE = 0.02  # of the gain that is only overfitting, n_parameters / rows
 _MAX_REPAIRS = 3
@@ -120,18 +124,23 @@ class Search:
 
     def race(self, move: bool) -> Run:
         """Race several starts on a sample, improve the winner, and finish it on all rows."""
-        starts = itertools.islice(self.explorer.starts(self.sample, self.rng, True), _RACES[0][0])
+        n_starts = 2 if self._is_tiny() else _RACES[0][0]
+        starts = itertools.islice(self.explorer.starts(self.sample, self.rng, True), n_starts)
         runs = list(_surviving(functools.partial(self._begin, start) for start in starts))
-        for n_left, n_passes in _RACES:
+        for n_left, n_passes in _RACES[: 1 if self._is_tiny() else None]:
             entrants = (functools.partial(self._advance, run, n_passes) for run in runs[:n_left])
             runs = self._ranked(list(_surviving(entrants)))
         best = next(_surviving(functools.partial(self._advance, run) for run in runs))
         if self.sampled and move:
             self.sample = self.explorer.focus(best.params, self.source, self.sample, self.rng)
             best = self._advance(self._resume(best, self.sample))
-        if move:
+        if move and not (self._is_tiny() and best.rank[0] == 0):
             best = self._improve(best, repairs=False)
         return self._finish(best)
+
+    def _is_tiny(self) -> bool:
+        """Whether the interpreter's overhead is all that a fit costs, so that each pass counts."""
+        return self.source.n_rows * self.explorer.n_components < _TINY
 
     def _to_its_end(self, start: Start) -> Run:
         if not (self.repair or (self.converge_on_samples and self.sampled)):

@@ -24,14 +24,14 @@ def is_auto(value: Any) -> bool:
 
 
 def check_integer(name: str, value: Any, lowest: int, auto: bool = False) -> None:
-    if not (isinstance(value, (int, Integral)) and value >= lowest):
+    if not (isinstance(value, (int, Integral)) and int(value) >= lowest):
         require(
             auto and is_auto(value), name, f"an integer >= {lowest}" + " or 'auto'" * auto, value
         )
 
 
 def check_number(name: str, value: Any, lowest: float, auto: bool = False) -> None:
-    if not (isinstance(value, (float, Real)) and lowest <= value < math.inf):
+    if not (isinstance(value, (float, Real)) and lowest <= float(value) < math.inf):
         wanted = f"a finite number >= {lowest}" + " or 'auto'" * auto
         require(auto and is_auto(value), name, wanted, value)
 
@@ -54,7 +54,7 @@ def check_n_jobs(value: Any) -> int | None:
 
 
 def as_random(seed: Any) -> Random:
-    return seed if isinstance(seed, np.random.Generator) else check_random_state(seed)  # type: ignore[no-any-return]
+    return seed if isinstance(seed, np.random.Generator) else check_random_state(seed)
 
 
 def as_floats(value: Any, shape: tuple[int, ...], argument: str, label: str = "") -> np.ndarray:

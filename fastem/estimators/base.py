@@ -18,6 +18,7 @@ from fastem.engine.run import HISTORY_NEEDED, Run, Scheme, last_step_below, rema
 from fastem.engine.search import Schedule
 from fastem.estimators import arguments
 from fastem.estimators.arguments import is_auto
+from fastem.exceptions import quietly
 from fastem.kernels import threads
 from fastem.models.starts import draw_key
 from fastem.sources import Random
@@ -41,7 +42,7 @@ def public(cls: Any) -> Any:
 public(CollapseWarning)
 
 
-class EMEstimator(BaseEstimator):  # type: ignore[misc]
+class EMEstimator(BaseEstimator):
     """Subclasses store the loop's arguments in their own ``__init__``, as scikit-learn requires."""
 
     _ALGORITHMS: ClassVar[tuple[str, ...]] = ("auto", "em", "accelerated")
@@ -67,7 +68,8 @@ class EMEstimator(BaseEstimator):  # type: ignore[misc]
         is_flag = isinstance(self.warm_start, bool | np.bool_)
         arguments.require(is_flag, "warm_start", "True or False", self.warm_start)
         for name in self._fixed_names():
-            arguments.check_choice("fixed", name, self._FIXABLE)
+            wanted = f"a collection of names from {self._FIXABLE}"
+            arguments.require(name in self._FIXABLE, "fixed", wanted, self.fixed)
 
     def _fixed_names(self) -> frozenset[str]:
         fixed = self.fixed
@@ -114,7 +116,7 @@ class EMEstimator(BaseEstimator):  # type: ignore[misc]
         callback: Callback | None,
         unit: float = 1,
     ) -> Iterator[Schedule]:
-        """``unit`` turns the engine's objective, which is per unit of weight, into the public one."""
+        """``unit`` turns the engine's objective, per unit of weight, into the public one."""
         arguments.require(callback is None or callable(callback), "callback", "callable", callback)
         if self.algorithm == "stochastic" or (is_auto(self.tol) and self.algorithm != "hard"):
             rule = remaining_gain_below(AUTO_TOL)
@@ -149,6 +151,8 @@ class EMEstimator(BaseEstimator):  # type: ignore[misc]
         return list(history["objectives"]) if history and history["data"] == digest else []
 
     def _warn_about(self, run: Run, stacklevel: int) -> None:
+        if quietly.get():
+            return
         if not (run.converged or run.stopped) and self.max_iter > 0:
             warnings.warn(
                 "Best performing initialization did not converge. Try different init parameters,"

@@ -8,7 +8,8 @@ import sklearn.mixture
 from fastem.estimators import arguments, gaussian_attributes
 from fastem.estimators.base import public
 from fastem.estimators.gaussian_base import GaussianMixtureBase
-from fastem.estimators.mixture import Calibration, GivenStart
+from fastem.estimators.mixture.scoring import Criteria
+from fastem.estimators.mixture.state import Calibration, GivenStart
 from fastem.estimators.priors import ConjugatePrior
 from fastem.families.gaussian.family import GaussianFamily
 from fastem.families.gaussian.values import Gaussians
@@ -19,7 +20,7 @@ from fastem.sources import Source
 
 
 @public
-class GaussianMixture(GaussianMixtureBase, sklearn.mixture.GaussianMixture):  # type: ignore[misc]
+class GaussianMixture(GaussianMixtureBase, Criteria, sklearn.mixture.GaussianMixture):
     """A Gaussian mixture, with the interface of scikit-learn's class.
 
     A number means what it means in scikit-learn. ``"auto"`` means the right answer, fast.
@@ -211,23 +212,18 @@ class GaussianMixture(GaussianMixtureBase, sklearn.mixture.GaussianMixture):  # 
         )
 
     def _given_start(self, family: GaussianFamily) -> GivenStart:
-        return gaussian_start(self, family)
-
-
-def gaussian_start(estimator: Any, family: GaussianFamily) -> GivenStart:
-    """What ``means_init`` and ``precisions_init`` say."""
-    k, d = family.n_components, family.n_columns
-    fields, means = {}, estimator.means_init
-    if means is not None:
-        means = fields["means"] = arguments.as_floats(means, (k, d), "means_init", "means")
-    if estimator.precisions_init is None:
-        return GivenStart(fields, None, means)
-    label = f"{estimator.covariance_type} precision"
-    precisions = gaussian_attributes.as_positive_definite(
-        estimator.precisions_init, family.structure, k, d, "precisions_init", label
-    )
-    gaussians = gaussian_attributes.from_precisions(
-        np.zeros((k, d)) if means is None else means, precisions
-    )
-    fields |= {name: value for name, value in gaussians._asdict().items() if name != "means"}
-    return GivenStart(fields, None if means is None else gaussians, means)
+        k, d = family.n_components, family.n_columns
+        fields, means = {}, self.means_init
+        if means is not None:
+            means = fields["means"] = arguments.as_floats(means, (k, d), "means_init", "means")
+        if self.precisions_init is None:
+            return GivenStart(fields, None, means)
+        label = f"{self.covariance_type} precision"
+        precisions = gaussian_attributes.as_positive_definite(
+            self.precisions_init, family.structure, k, d, "precisions_init", label
+        )
+        gaussians = gaussian_attributes.from_precisions(
+            np.zeros((k, d)) if means is None else means, precisions
+        )
+        fields |= {name: value for name, value in gaussians._asdict().items() if name != "means"}
+        return GivenStart(fields, None if means is None else gaussians, means)

@@ -26,7 +26,7 @@ def as_positive_definite(
     """Given covariances or precisions, checked and in their inner shape."""
     public = arguments.as_floats(value, structure.public_shape(k, d), argument, label)
     inner = public.reshape(structure.inner_shape(k, d))
-    valid = np.isfinite(factorise_any(inner, d)[2])
+    valid = np.isfinite(factorise_any(inner, d)[1])
     if structure.has_matrices:
         sizes = np.sqrt(np.abs(diagonals(inner)))
         skew = np.abs(inner - inner.swapaxes(1, 2))
@@ -76,7 +76,7 @@ def _rounded_safely(matrices: np.ndarray) -> np.ndarray:
     """In float32, and still positive definite to a float32 factorisation."""
     d = matrices.shape[1]
     margin = 2 * d * float(np.finfo(FLOAT32).eps) * diagonals(matrices)[:, :, None] * np.eye(d)
-    fragile = ~np.isfinite(factorise_any(matrices - margin, d)[2])
+    fragile = ~np.isfinite(factorise_any(matrices - margin, d)[1])
     return (matrices + margin * fragile[:, None, None]).astype(FLOAT32)
 
 
@@ -116,7 +116,7 @@ def _lower_triangular(factors: np.ndarray) -> np.ndarray:
     rows, columns = _above_diagonal(factors.shape[1])
     if not factors[:, rows, columns].any():
         return factors
-    lower = np.linalg.qr(factors[:, :, ::-1], mode="r")[:, ::-1, ::-1]
+    lower = np.asarray(np.linalg.qr(factors[:, :, ::-1], mode="r"))[:, ::-1, ::-1]
     return np.asarray(lower * np.sign(diagonals(lower))[:, :, None])
 
 

@@ -6,19 +6,21 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fastem import reference
 from fastem.estimators import arguments, gaussian_attributes
 from fastem.estimators.arguments import is_auto
-from fastem.estimators.mixture import Calibration, MixtureEstimator
+from fastem.estimators.mixture.scoring import DensityMixture
+from fastem.estimators.mixture.state import Calibration, ReferenceEStep
 from fastem.families.gaussian.family import GaussianFamily
 from fastem.families.gaussian.floor import Floor, Ridge, column_floors
 from fastem.families.gaussian.structures import STRUCTURES, Structure
-from fastem.families.gaussian.values import Gaussians, Moments
+from fastem.families.gaussian.values import Gaussians, Moments, as_matrices
 from fastem.families.survey import Survey
 from fastem.models import conditioning, starts
-from fastem.sources import Source
+from fastem.sources import Batch, Source
 
 
-class GaussianMixtureBase(MixtureEstimator):
+class GaussianMixtureBase(DensityMixture):
     _COVARIANCE_TYPES: ClassVar[tuple[str, ...]] = tuple(STRUCTURES)
     _PARAMETERS = ("weights_", "means_", "precisions_cholesky_")
 
@@ -70,7 +72,22 @@ class GaussianMixtureBase(MixtureEstimator):
     def _import_components(self, k: int, whole: bool) -> tuple[GaussianFamily, Gaussians]:
         structure = self._structure()
         gaussians = gaussian_attributes.read(self, structure, k, whole)
-        return _bare_family(k, gaussians.means.shape[1], structure, self._fixed_names()), gaussians
+        d = gaussians.means.shape[1]
+        return _bare_family(k, d, structure, self._fixed_names(), self._ALLOWS_NAN), gaussians
+
+    def _reference_e_step(self, components: Gaussians, batch: Batch) -> ReferenceEStep:
+        X, means = batch.X.astype(np.float64), components.means
+        covariances = np.linalg.inv(as_matrices(components.precisions, *means.shape))
+
+        def averages(counts: np.ndarray) -> tuple[np.ndarray, ...]:
+            centres, spreads = reference.gaussian_missing.moments(X, counts, means, covariances)
+            if components.factors.ndim == 2:
+                return centres, spreads.diagonal(0, 1, 2)
+            if len(components.factors) < len(means):
+                spreads = np.average(spreads, axis=0, weights=counts.sum(axis=0), keepdims=True)
+            return centres, spreads
+
+        return reference.gaussian_missing.log_densities(X, means, covariances), averages
 
     def impute(self, X: Any, *, draw: bool = False, random_state: Any = None) -> Any:
         """A copy of ``X`` with its NaN cells filled in from the observed cells of their row.
@@ -116,7 +133,7 @@ class GaussianMixtureBase(MixtureEstimator):
         """
         if isinstance(columns, Mapping):
             columns, values = list(columns), list(columns.values())
-        family, params = self._import(whole=True)
+        params = self._import(whole=True)[1]
         given = self._positions(columns)
         kept = np.setdiff1d(np.arange(params.components.means.shape[1]), given)
         if not len(kept):
@@ -155,5 +172,7 @@ class GaussianMixtureBase(MixtureEstimator):
 
 
 @functools.lru_cache(maxsize=64)
-def _bare_family(k: int, d: int, structure: Structure, fixed: frozenset[str]) -> GaussianFamily:
-    return GaussianFamily(k, d, structure, fixed=fixed)
+def _bare_family(
+    k: int, d: int, structure: Structure, fixed: frozenset[str], nan: bool
+) -> GaussianFamily:
+    return GaussianFamily(k, d, structure, allows_missing=nan, fixed=fixed)

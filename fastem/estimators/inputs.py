@@ -115,7 +115,7 @@ def make_source(X: Any, sample_weight: Any = None, **more: Any) -> Source:
             columns[name] = (
                 float(values) if isinstance(values, Real) else as_numbers(values, name, 1)
             )
-    if len(columns) > 1 and any(is_lazy(values) for values in columns.values()) or is_lazy(X):
+    if any(map(is_lazy, columns.values())):
         from fastem.sources.dask import DaskSource
 
         return DaskSource.aligning(columns)

@@ -8,7 +8,8 @@ import numpy as np
 from fastem.kernels.stage import Stage
 from fastem.sources import Batch, Random
 
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+FLOAT32: np.dtype = np.dtype(np.float32)
+FLOAT64: np.dtype = np.dtype(np.float64)
 
 # A component with less than this share of the weight is empty, and keeps its parameters.
 EMPTY_SHARE = 1e-15
@@ -65,6 +66,18 @@ class Family(abc.ABC):
         """For each average, the standard deviation of one row's contribution to it."""
 
     @abc.abstractmethod
+    def expected_log_density(self, components: Any, counts: np.ndarray, averages: Any) -> float:
+        """EM's Q: the complete-data log-density, summed by the averages' responsibilities.
+
+        It may omit terms that do not depend on ``components``. Where no statistics suffice, it is
+        right to second order about the components under which the averages were taken.
+        """
+
+    @abc.abstractmethod
+    def named(self, components: Any) -> dict[str, Any]:
+        """The parameters in their public names and shapes, without the trailing underscore."""
+
+    @abc.abstractmethod
     def sample(self, components: Any, labels: np.ndarray, rng: Random) -> np.ndarray:
         """A row drawn from the component of each label."""
 
@@ -77,9 +90,9 @@ class Family(abc.ABC):
     def check(self, batch: Batch) -> bool:
         """Raise `ValueError` for a cell outside the support, and say whether any is missing."""
 
-    def collapsed(self, components: Any) -> np.ndarray:
-        """A mask of the components whose likelihood only a floor keeps finite."""
-        return np.zeros(self.n_components, bool)
+    def collapsed(self, components: Any) -> np.ndarray | bool:
+        """A mask of the components whose likelihood only a floor keeps finite, or False."""
+        return False
 
     def penalty(self, components: Any) -> float:
         """The log prior, up to a constant."""

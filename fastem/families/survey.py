@@ -78,6 +78,11 @@ def has_missing(batch: Batch) -> bool:
     return bool(np.isnan(batch.X.min()))
 
 
+def refuse_missing(batch: Batch) -> None:
+    problem = "NaN, and this estimator does not support missing values"
+    refuse_cells(batch, lambda piece: np.isnan(piece.X), problem)
+
+
 def refuse_huge_values(batch: Batch) -> None:
     largest = np.float64(LARGEST_VALUE)
     problem = f"infinity or a value too large (beyond {LARGEST_VALUE:g})"

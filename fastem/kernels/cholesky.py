@@ -17,6 +17,8 @@ from fastem.kernels.machine import BLOCK, PANEL_BYTES, PANEL_REGISTERS
 from fastem.kernels.sweep import address_of
 from fastem.kernels.vector import registers
 
+RESOLVED = 1e-12  # of a matrix's diagonal: thinner directions are lost to rounding
+
 _SLACK = PANEL_BYTES // 8 + BLOCK  # panels and blocks overrun the matrix
 _WAVE_WORK = 1_000_000_000
 
@@ -27,8 +29,9 @@ def _factorise(job: Any, piece: int, thread: int) -> None:
     width = 2 * d + _SLACK
     covariance = view(np.float64, job[2] + 8 * c * d * d, d, d)
     factor = view(np.float64, job[3] + 8 * c * d * d, d, d)
-    summary = view(np.float64, job[4] + 8 * c * (d + 1), 1, d + 1)
-    cell = view(np.float64, job[5] + 8 * thread * (d + BLOCK) * width, d + BLOCK, width)
+    log_dets, pressures = view(np.float64, job[4], 1, 0), view(np.float64, job[5], 1, 0)
+    floors = view(np.float64, job[6], 1, d)
+    cell = view(np.float64, job[7] + 8 * thread * (d + BLOCK) * width, d + BLOCK, width)
     row = vectors(cell, PANEL_REGISTERS)
 
     for i in range(d + BLOCK):
@@ -51,13 +54,13 @@ def _factorise(job: Any, piece: int, thread: int) -> None:
             for t in columns:
                 row[i, t] *= scale
 
-    for j in range(d + 1):
-        summary[j] = 0.0
+    log_det = pressure = 0.0
     for i in range(d):
         for j in range(d):
             factor[i, j] = cell[i, d + j] if j <= i else 0.0
-            summary[j] += factor[i, j] * factor[i, j]
-        summary[d] += math.log(factor[i, i])
+            pressure += factor[i, j] ** 2 * max(floors[j], RESOLVED * covariance[j, j])
+        log_det += math.log(factor[i, i])
+    log_dets[c], pressures[c] = log_det, pressure if pressure == pressure else math.inf
 
 
 @functools.cache
@@ -65,24 +68,33 @@ def _task() -> int:
     return int(compile_callback(_factorise, threads.TASK).address)
 
 
-def factorise(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Lower-triangular F with FᵀF = Σ⁻¹ (k, d, d), diag Σ⁻¹ (k, d) and log det F (k,).
+def factorise(
+    covariances: np.ndarray, floors: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Lower-triangular F with FᵀF = Σ⁻¹ (k, d, d), log det F (k,), and the pressure (k,).
 
-    The last is not finite for a matrix that is not positive definite.
+    The pressure is Σ_j max(floors[j], RESOLVED · Σ_jj) · (Σ⁻¹)_jj. While it is below 1, Σ lies
+    above those floors in every direction. It is infinite if Σ is not positive definite.
     """
     covariances = np.ascontiguousarray(covariances, np.float64)
     k, d, _ = covariances.shape
-    work = d * d * (d + 50)
+    work, size = d * d * (d + 50), k * d * d
     n_threads = threads.threads_for(k * work, k)
-    factors, summary = np.empty((k, d, d)), np.empty((k, d + 1))
-    scratch = np.empty((n_threads, d + BLOCK, 2 * d + _SLACK))
-    addresses = (
+    out, scratch = np.empty(size + 2 * k), np.zeros(d + n_threads * (d + BLOCK) * (2 * d + _SLACK))
+    if floors is not None:
+        scratch[:d] = floors
+    at, spare = address_of(out), address_of(scratch)
+    job = [
+        d,
+        0,
         address_of(covariances),
-        address_of(factors),
-        address_of(summary),
-        address_of(scratch),
-    )
-    wave = n_threads * max(1, _WAVE_WORK // work)
-    for first in range(0, k, wave):
-        threads.run(_task(), (d, first, *addresses), min(wave, k - first), n_threads)
-    return factors, summary[:, :d], summary[:, d]
+        at,
+        at + 8 * size,
+        at + 8 * (size + k),
+        spare,
+        spare + 8 * d,
+    ]
+    wave = n_threads * (1 + _WAVE_WORK // work)
+    for job[1] in range(0, k, wave):
+        threads.run(_task(), job, min(wave, k - job[1]), n_threads)
+    return out[:size].reshape(k, d, d), out[size : size + k], out[size + k :]

@@ -7,6 +7,7 @@ import os
 import types
 from collections.abc import Callable
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import llvmlite
@@ -56,15 +57,14 @@ class _ByContent:
         return FINGERPRINT  # file times do not survive the layers of a container image
 
     def ensure_cache_path(self: Any) -> None:
-        folder = self.get_cache_path()
-        if not (os.path.isdir(folder) and any(self._name in file for file in os.listdir(folder))):
+        if not any(Path(self.get_cache_path()).glob(f"*.{self._name}-*")):
             super().ensure_cache_path()  # type: ignore[misc]
 
 
 class _Cache(caching.FunctionCache):
     """A cache whose troubles cost a compile and nothing more."""
 
-    class _impl_class(caching.CompileResultCacheImpl):  # noqa: N801
+    class _impl_class(caching.CompileResultCacheImpl):
         _locator_classes = tuple(
             type(locator.__name__, (_ByContent, locator), {})
             for locator in (
@@ -141,4 +141,4 @@ def routine(*arguments: Any) -> Callable[[Callable[..., Any]], Callable[..., Any
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """Decorate a function that kernels call. It is inlined, so its vectors stay in registers."""
-    return register_jitable(forceinline=True, **OPTIONS)(function)  # type: ignore[no-any-return]
+    return register_jitable(forceinline=True, **OPTIONS)(function)

@@ -21,7 +21,7 @@ _INLINE = {"forceinline": True, **OPTIONS}
 def _economised(series: list[float], domain: tuple[float, float], degree: int) -> tuple[float, ...]:
     """The near-minimax polynomial of a power series on ``domain``, lowest power first."""
     short = Polynomial(series).convert(domain=domain, kind=Chebyshev).cutdeg(degree)
-    return tuple(short.convert(kind=Polynomial).coef.tolist())
+    return tuple(map(float, short.convert(kind=Polynomial).coef))
 
 
 def _integers(builder: Any, vector: Any) -> tuple[Any, Callable[[int], Any]]:

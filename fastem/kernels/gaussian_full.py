@@ -163,10 +163,10 @@ def _small_moments(d: int) -> Stage:
     return small_moments
 
 
-_VECTOR, _STACK = (types.Array(types.float64, n, "C", readonly=True) for n in (1, 3))
+_VECTOR, _MATRIX, _STACK = (types.Array(types.float64, n, "C") for n in (1, 2, 3))
 
 
-@routine(_STACK, _VECTOR, types.float64[:, ::1], types.float64[:, :, ::1])
+@routine(_STACK, _VECTOR, _MATRIX, _STACK)
 def central_moments(moments: Any, counts: Any, shifts: Any, covariances: Any) -> None:
     """Write each component's mean of z, and its covariance about that mean."""
     k, d = shifts.shape
@@ -177,3 +177,16 @@ def central_moments(moments: Any, counts: Any, shifts: Any, covariances: Any) ->
             for j in range(i + 1):
                 covariance = moments[c, i, j] * scale - shifts[c, i] * shifts[c, j]
                 covariances[c, i, j] = covariances[c, j, i] = covariance
+
+
+@routine(*(types.Array(types.float64, n, "A", readonly=True) for n in (2, 2, 2, 1)))
+def largest_move(means: Any, centres: Any, variances: Any, floors: Any) -> float:
+    """max (means - centres)² / (variances + floors). Centres and variances may be shared."""
+    largest = 0.0
+    for c in range(len(means)):
+        for j in range(len(floors)):
+            moved = (means[c, j] - centres[c % len(centres), j]) ** 2
+            variance = max(variances[c % len(variances), j], 0.0) + floors[j]
+            if moved > largest * variance:
+                largest = moved / variance
+    return largest

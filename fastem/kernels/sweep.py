@@ -7,7 +7,8 @@ bits for any number of threads.
 import ctypes
 import functools
 import math
-from collections.abc import Mapping
+import operator
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ _N_FIELDS = len(FIELDS)
 _MAX_NAMES = 48
 _GRID_CELLS = _MAX_NAMES * _N_FIELDS
 _CALL_SIZE = 2 + MAX_OPERANDS
-_HEAD = 13
+_FIRST_ROW, _ARRAYS = 12, 15  # places in a job
 
 
 @intrinsic
@@ -73,11 +74,12 @@ def _call_stage(_: Any, calls: Any, stage: Any, tile: Any, grids: Any) -> Any:
 def _sweep_block(job: Any, block: int, thread: int) -> None:
     calls = view(np.int64, job[0], job[1], _CALL_SIZE)
     operands = view(np.int64, job[2], job[3], 4)  # kind, offset, rows, columns
-    tables, itemsize, stride, tile_rows = job[4], job[5], job[6], job[7]
-    buffers = job[8] + thread * job[9]
-    sums = view(np.float64, job[10] + block * job[11] * 8, 1, job[11])
-    first = job[_HEAD - 1] + block * job[_HEAD]
-    end = min(first + job[_HEAD], job[_HEAD + 1])
+    itemsize, n_sums, buffer_rows, tile_rows, stride = job[4], job[5], job[6], job[7], job[8]
+    tables = job[9]
+    buffers = job[10] + thread * buffer_rows * stride
+    own_sums = job[11] + block * n_sums * 8
+    first = job[_FIRST_ROW] + block * job[13]
+    end = min(first + job[13], job[14])
 
     grids = registers(_GRID_CELLS, 0)
     for number in range(operands.rows):
@@ -88,14 +90,15 @@ def _sweep_block(job: Any, block: int, thread: int) -> None:
         elif kind == TABLE:
             grid = (tables + offset * itemsize, columns * itemsize, itemsize, 0, rows, columns)
         elif kind == SUMS:
-            grid = (job[10] + (block * job[11] + offset) * 8, columns * 8, 8, 0, rows, columns)
+            grid = (own_sums + offset * 8, columns * 8, 8, 0, rows, columns)
         else:
-            at = _HEAD + 2 + offset * _N_FIELDS
+            at = _ARRAYS + offset * _N_FIELDS
             grid = (job[at], job[at + 1], job[at + 2], job[at + 3], job[at + 4], job[at + 5])
         for field in range(_N_FIELDS):
             grids[number * _N_FIELDS + field] = grid[field]
 
-    for i in range(sums.columns):
+    sums = view(np.float64, own_sums, 1, n_sums)
+    for i in range(n_sums):
         sums[i] = 0.0
     panel = PANEL_BYTES // itemsize
     while first < end:
@@ -106,12 +109,14 @@ def _sweep_block(job: Any, block: int, thread: int) -> None:
         first += n_rows
 
 
+_wrap: Any = ctypes.c_char.from_buffer
+
+
 def address_of(values: np.ndarray) -> int:
     """The address of an array's first element."""
-    try:  # several times faster, but only for writable, contiguous arrays
-        return ctypes.addressof(ctypes.c_char.from_buffer(values))
-    except (TypeError, ValueError):
-        return values.ctypes.data
+    if values.flags.carray and values.size:  # several times faster, where it works
+        return ctypes.addressof(_wrap(values))
+    return values.ctypes.data
 
 
 def _describe(values: np.ndarray) -> tuple[int, ...]:
@@ -122,7 +127,6 @@ def _describe(values: np.ndarray) -> tuple[int, ...]:
     return (address_of(values), *strides, TYPE_CODES[values.dtype], *shape)
 
 
-@functools.cache
 def _names_by_kind(stages: tuple[Stage, ...]) -> tuple[list[str], ...]:
     """The names of the buffers, tables, sums and the caller's arrays."""
     kinds = {
@@ -135,14 +139,23 @@ def _names_by_kind(stages: tuple[Stage, ...]) -> tuple[list[str], ...]:
     return *own, [name for name in kinds if kinds[name] not in (BUFFER, TABLE, SUMS)]
 
 
+@functools.cache
+def _picker(stages: tuple[Stage, ...]) -> tuple[Callable[[Any], tuple], int, int]:
+    """Picks the operands in one go: sizes, then tables, then arrays. With where each part ends."""
+    buffers, tables, sums, arrays = _names_by_kind(stages)
+    n_sizes = len(buffers) + len(sums)
+    return operator.itemgetter(*buffers, *sums, *tables, *arrays), n_sizes, n_sizes + len(tables)
+
+
 @functools.lru_cache(maxsize=1024)
 class _Program:
     """Stages and the places of their operands, as the integers that `_sweep_block` reads."""
 
     def __init__(
-        self, stages: tuple[Stage, ...], dtype: np.dtype, heights: tuple, tables: tuple, sums: tuple
+        self, stages: tuple[Stage, ...], dtype: np.dtype, sizes: tuple, *tables: tuple
     ) -> None:
         buffer_names, table_names, sum_names, array_names = _names_by_kind(stages)
+        heights, sums = sizes[: len(buffer_names)], sizes[len(buffer_names) :]
         places: dict[str, tuple[int, ...]] = {}
         self.buffer_rows = self.n_sums = n_cells = 0
         self.sums: list[tuple[str, slice, tuple[int, ...]]] = []
@@ -165,7 +178,10 @@ class _Program:
             numbers = [list(places).index(name) for name in stage.operands.values()]
             call[: 2 + len(numbers)] = stage.address(dtype), len(numbers), *numbers
         self.operands = np.array(list(places.values()), np.int64)
-        self.head = address_of(self.calls), len(stages), address_of(self.operands), len(places)
+        self.head = (
+            *(address_of(self.calls), len(stages), address_of(self.operands), len(places)),
+            *(dtype.itemsize, self.n_sums, self.buffer_rows),
+        )
         self.task = compile_callback(_sweep_block, threads.TASK).address
 
         height = max(sum(heights), 1)
@@ -178,6 +194,14 @@ def _block_rows(n_rows: int, tile_rows: int, row_work: float, n_sums: int) -> in
     work = min(n_rows * row_work / _BLOCKS_WANTED, _MAX_BLOCK_WORK)
     work = max(work, _MIN_BLOCK_WORK, min(_WORK_PER_SUM * n_sums, n_rows * row_work / 8))
     return round_up(math.ceil(work / row_work), tile_rows)
+
+
+def _wave(n_blocks: int, block_work: float, n_sums: int) -> tuple[int, int]:
+    """The number of threads, and of blocks that run between two merges."""
+    affordable = max(1, _MAX_WAVE_BYTES // (8 * n_sums))
+    n_threads = threads.threads_for(n_blocks * block_work, min(n_blocks, affordable))
+    each = min(_WAVE_WORK_PER_THREAD / block_work, _WAVE_BYTES / (8 * n_sums * n_threads))
+    return n_threads, min(n_blocks, n_threads * max(1, int(each)))
 
 
 def sweep(
@@ -193,53 +217,47 @@ def sweep(
     ``dtype`` is the working precision. ``row_work``, the multiply-adds that a row costs, sizes the
     blocks and decides how many threads are worth waking.
     """
-    buffer_names, table_names, sum_names, array_names = _names_by_kind(stages)
-    tables = [operands[name] for name in table_names]
-    program = _Program(
-        stages,
-        dtype,
-        tuple([operands[name] for name in buffer_names]),
-        tuple([table.shape for table in tables]),
-        tuple([operands[name] for name in sum_names]),
-    )
-    packed = np.concatenate(tables or [[0.0]], axis=None, dtype=dtype, casting="unsafe")
-    arrays = [field for name in array_names for field in _describe(operands[name])]
+    pick, n_sizes, n_own = _picker(stages)
+    picked = pick(operands)
+    tables = picked[n_sizes:n_own]
+    program = _Program(stages, dtype, picked[:n_sizes], *map(_shape_of, tables))
+    packed = np.concatenate(tables or [[0.0]], axis=None, dtype=dtype)
 
-    n_sums, itemsize = program.n_sums, dtype.itemsize
-    tile_rows = tile_rows or min(program.tile_rows, round_up(n_rows or 1, PANEL_BYTES // itemsize))
+    n_sums, panel = program.n_sums, PANEL_BYTES // dtype.itemsize
+    tile_rows = tile_rows or min(program.tile_rows, (n_rows + panel) & -panel)
     if n_rows * row_work <= _MIN_BLOCK_WORK:
-        block_rows, n_threads, wave = n_rows or 1, 1, 1
+        block_rows, n_threads, wave = n_rows, 1, 1
     else:
         block_rows = _block_rows(n_rows, tile_rows, row_work, n_sums)
-        n_blocks = -(-n_rows // block_rows)
-        affordable = max(1, _MAX_WAVE_BYTES // (8 * n_sums))
-        n_threads = threads.threads_for(n_rows * row_work, min(n_blocks, affordable))
-        each = min(
-            _WAVE_WORK_PER_THREAD / (block_rows * row_work), _WAVE_BYTES / (8 * n_sums * n_threads)
-        )
-        wave = min(n_blocks, n_threads * max(1, int(each)))
+        n_threads, wave = _wave(-(-n_rows // block_rows), block_rows * row_work, n_sums)
 
-    # The extra register makes the stride odd, which spreads a column over all cache sets.
-    stride = round_up(tile_rows * itemsize, PANEL_BYTES) + max(REGISTER_BYTES, 64)
-    thread_bytes = program.buffer_rows * stride
-    buffers = np.zeros(n_threads * thread_bytes + 64, np.uint8)
-    # Row 0 is the running total, so that waves of any size add the blocks in the same order.
-    sums = np.empty((1 + wave, n_sums))
-    job = [
-        *program.head,
-        *(address_of(packed), itemsize, stride, tile_rows),
-        *(round_up(address_of(buffers), 64), thread_bytes, address_of(sums) + 8 * n_sums, n_sums),
-        *(0, block_rows, n_rows, *arrays),
-    ]
-    if 0 < n_rows <= block_rows:
+    # The extra cache line makes the stride odd, which spreads a column over all cache sets.
+    stride = -(-tile_rows // panel) * PANEL_BYTES + 64
+    # One allocation: the running total, the sums of a wave's blocks, and each thread's buffers.
+    memory = np.zeros((1 + wave) * n_sums + 16 + n_threads * program.buffer_rows * stride // 8)
+    sums = ctypes.addressof(_wrap(memory)) + 8 * n_sums
+    buffers = (sums + 8 * wave * n_sums + 127) & -64
+    job = [*program.head, tile_rows, stride, ctypes.addressof(_wrap(packed)), buffers, sums]
+    job += 0, block_rows, n_rows
+    for values in picked[n_own:]:
+        job += _describe(values)
+
+    if n_rows <= block_rows:
         threads.run(program.task, job, 1, 1)
-        totals = sums[1]
+        totals = memory[n_sums:]
     else:
-        totals = np.zeros(n_sums)
+        totals, partial = np.zeros(n_sums), memory[: (1 + wave) * n_sums].reshape(-1, n_sums)
         for first in range(0, n_rows, wave * block_rows):
             n_blocks = min(wave, -((first - n_rows) // block_rows))
-            job[_HEAD - 1], sums[0] = first, totals
+            # With the total in front, waves of any size add the blocks in the same order.
+            job[_FIRST_ROW], partial[0] = first, totals
             threads.run(program.task, job, n_blocks, min(n_threads, n_blocks))
             with np.errstate(all="ignore"):  # callers look for sums that are not finite
-                np.add.reduce(sums[: 1 + n_blocks], axis=0, out=totals)
-    return {name: totals[place].reshape(shape) for name, place, shape in program.sums}
+                np.add.reduce(partial[: 1 + n_blocks], axis=0, out=totals)
+    return {
+        name: totals[place] if len(shape) == 1 else totals[place].reshape(shape)
+        for name, place, shape in program.sums
+    }
+
+
+_shape_of = operator.attrgetter("shape")

@@ -101,6 +101,17 @@ def _running_layer() -> str | None:
         return None
 
 
+def compile_pool() -> Any:
+    """Compile the parallel loop, which starts Numba's threading layer."""
+    start_method = multiprocessing.get_start_method(allow_none=True)
+    try:
+        numba.get_num_threads()
+    finally:
+        if start_method is None:  # starting the layer fixes it, as a side effect
+            multiprocessing.set_start_method(None, force=True)
+    return compile_routine(_work_in_parallel, (types.int64,) * 3, parallel=True)
+
+
 class _Process:
     """What all callers in this process share."""
 
@@ -114,11 +125,7 @@ class _Process:
     @functools.cached_property
     def pool(self) -> Any:
         """Numba's parallel loop, or None if its layer aborts on concurrent use."""
-        start_method = multiprocessing.get_start_method(allow_none=True)
-        loop = compile_routine(_work_in_parallel, (types.int64,) * 3, parallel=True)
-        numba.get_num_threads()  # starts the layer, which fixes the start method as a side effect
-        if start_method is None:
-            multiprocessing.set_start_method(None, force=True)
+        loop = compile_pool()
         return None if _running_layer() == "workqueue" else loop
 
     @functools.cached_property
@@ -180,10 +187,9 @@ def team(n_jobs: int | None) -> contextlib.AbstractContextManager[None]:
 
 def threads_for(work: float, n_pieces: int) -> int:
     """The number of threads that this much work is worth."""
-    worth = min(n_pieces, int(work / WORK_PER_THREAD))
-    if worth < 2 or (current := _team.get()) is None:
+    if work < 2 * WORK_PER_THREAD or (current := _team.get()) is None:
         return 1
-    return min(worth, current.size)
+    return min(n_pieces, int(work / WORK_PER_THREAD), current.size)
 
 
 def run(task: int, arguments: Sequence[int], n_pieces: int, n_threads: int) -> None:

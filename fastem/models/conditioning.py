@@ -1,7 +1,5 @@
 """What a Gaussian mixture says about some columns: alone, given others, or where they are NaN."""
 
-import dataclasses
-
 import numpy as np
 
 from fastem.families.base import FLOAT64
@@ -47,9 +45,8 @@ def impute(
     model: Mixture, params: MixtureParameters, key: int, batch: Batch, out: np.ndarray
 ) -> None:
     """Write the rows with each NaN replaced by its conditional mean, or with ``key`` by a draw."""
-    model = Mixture(dataclasses.replace(model.family, missing=True), FLOAT64)  # type: ignore[type-var]
+    model = Mixture(model.family, FLOAT64).on_checked(batch)
     for piece in batch.pieces(max(1, _PIECE_CELLS // (batch.X.shape[1] + len(params.weights)))):
-        model.family.check(piece)
         rows = out[piece.first - batch.first :][: len(piece.X)]
         rows[:] = piece.X
         if (incomplete := np.isnan(rows).any(axis=1)).any():

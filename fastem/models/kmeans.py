@@ -76,9 +76,7 @@ class Points:
 
     def _sweep(self, stages: tuple[Stage, ...], centres: np.ndarray, more: dict[str, Any]) -> Sums:
         k, d = centres.shape
-        operands = {
-            **{"X": self.values, "sample_weight": self.weights, "x": d, "scores": k},
-            **{"means": centres, "factors": np.ones((k, 1)), "offsets": np.zeros(k)},
-            **{"weights": 1, "labels": 1, "row_scores": 1, "objective": (1,), **more},
-        }
+        operands = {"X": self.values, "sample_weight": self.weights, "x": d, "scores": k}
+        operands |= {"means": centres, "factors": np.ones((k, 1)), "offsets": np.zeros(k)}
+        operands |= {"weights": 1, "labels": 1, "row_scores": 1, "objective": (1,), **more}
         return sweep(stages, operands, len(self.values), FLOAT64, k * (2 * d + 4) + 8 * d)

@@ -65,6 +65,11 @@ class Mixture:
             0 if self.fixed_weights else self.family.n_components - 1
         )
 
+    def on_checked(self, batch: Batch) -> "Mixture":
+        """The model for sweeping these rows, once they are known to be valid."""
+        family = dataclasses.replace(self.family, missing=self.family.check(batch))  # type: ignore[type-var]
+        return dataclasses.replace(self, family=family)
+
     def row_work(self, params: MixtureParameters) -> float:
         return 2 * self._plan(params, self.precision, self.family.missing).row_work
 
@@ -92,7 +97,11 @@ class Mixture:
             density = () if rule in (LABELLED, RANDOM) and not family.missing else plan.density
             stages = (*density, *rule, assignment.count, *plan.accumulate)
             sums = source.reduce(functools.partial(self._sweep_to_fit, plan, stages, key))
-            if not math.isfinite(sum([values.sum() for values in sums.values()])):
+            # float32 can overflow in any sum. In float64 the survey has ruled that out.
+            checked = sums.values() if plan.dtype == FLOAT32 else ()
+            if not all(np.isfinite(values).all() for values in checked) or not math.isfinite(
+                sums.get("objective", _ZERO).item()
+            ):
                 if plan.dtype == FLOAT64:
                     break
                 plan = self._plan(params, FLOAT64, family.missing)
@@ -109,16 +118,21 @@ class Mixture:
         components = self.family.update(counts, averages, params.components)
         if self.fixed_weights:
             return params._replace(components=components)
-        weights = np.maximum(counts / counts.sum(), EMPTY_SHARE)
+        weights = np.maximum(counts / sum(counts.tolist()), EMPTY_SHARE)
         return MixtureParameters(weights, components, np.log(weights))
 
     def with_weights(self, params: MixtureParameters, weights: np.ndarray) -> MixtureParameters:
         return MixtureParameters.of(weights, params.components)
 
     def collapsed(self, params: MixtureParameters) -> np.ndarray:
-        return self.family.collapsed(params.components)
+        return np.zeros(len(params.weights), bool) | self.family.collapsed(params.components)
 
     def n_flaws(self, params: MixtureParameters) -> int:
+        if (
+            self.family.collapsed(params.components) is False
+            and min(params.weights.tolist()) >= _NEARLY_EMPTY
+        ):
+            return 0
         return int(np.count_nonzero(self.flawed(params)))
 
     def flawed(self, params: MixtureParameters) -> np.ndarray:
@@ -146,7 +160,7 @@ class Mixture:
 
     def encode(self, statistics: MixtureStatistics, params: MixtureParameters) -> np.ndarray:
         counts, averages = statistics
-        return np.concatenate([np.sqrt(counts / counts.sum()), *averages], axis=None)
+        return np.concatenate([np.sqrt(counts / sum(counts.tolist())), *averages], axis=None)
 
     def decode(
         self, vector: np.ndarray, like: MixtureStatistics, params: MixtureParameters
@@ -155,7 +169,7 @@ class Mixture:
         shares, parts = vector[:end] ** 2, []
         for part in like.averages:
             parts.append(vector[end : (end := end + part.size)].reshape(part.shape))
-        counts = shares * (like.counts.sum() / shares.sum())
+        counts = shares * (sum(like.counts.tolist()) / sum(shares.tolist()))
         return self.m_step(MixtureStatistics(counts, like.averages._make(parts)), params)
 
     def metric(self, statistics: MixtureStatistics, params: MixtureParameters) -> np.ndarray:
@@ -248,6 +262,7 @@ class Mixture:
 
 
 _MAX_SWEEPS = 3
+_ZERO = np.zeros(1)
 _NEARLY_EMPTY = 1e-12
 _TWIN_DISTANCE = 0.15  # standard deviations
 _TWIN_WEIGHT = 0.05  # of an equal share

@@ -108,7 +108,7 @@ class Moves:
 
     @functools.cached_property
     def _points(self) -> np.ndarray:
-        """The features in units of a typical component's spread, so that a lumped pair stands out."""
+        """The features over a typical component's spread, so that a lumped pair stands out."""
         points = self.features.standardised.values
         spreads = [points[_thinned(rows, 64)].std(axis=0) for rows in self._groups if len(rows) > 1]
         typical = np.sort(spreads or [np.ones(points.shape[1])], axis=0)[(len(spreads) - 1) // 2]

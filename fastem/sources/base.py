@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -113,7 +114,7 @@ class Source(abc.ABC):
         pieces = [piece for pieces in self.map(_piece_weights) for piece in pieces]
         firsts, weights = zip(*pieces, strict=True)
         edges = np.cumsum([0.0, *weights])
-        spans = dict(zip(firsts, zip(edges, edges[1:], strict=False), strict=True))
+        spans = dict(zip(firsts, itertools.pairwise(edges), strict=True))
         return self.select(functools.partial(_rows_under, marks, spans, unit))
 
     def whole(self) -> Batch:

@@ -1,6 +1,7 @@
 """The Gaussian family: its M-step, composed from a structure, a floor and an optional prior."""
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from fastem.families.gaussian.values import (
     diagonals,
     outer,
 )
-from fastem.families.survey import has_missing, refuse_huge_values
+from fastem.families.survey import has_missing, refuse_huge_values, refuse_missing
 from fastem.sources import Batch, Random
 
 
@@ -39,6 +40,7 @@ class GaussianFamily(Family):
     floor: Floor = Floor(np.zeros(1))  # noqa: RUF009
     overall: Moments | None = None  # the mean and variance of each column
     missing: bool = False
+    allows_missing: bool = True
     prior: NormalInverseWishart | None = None
     max_eigenvalue_ratio: float | None = None
     fixed: frozenset[str] = frozenset()
@@ -78,7 +80,8 @@ class GaussianFamily(Family):
     def update(self, counts: np.ndarray, averages: Moments, previous: Gaussians) -> Gaussians:
         data = Spread(counts, averages)
         sample = Moments(averages.means, self.floor.prepare(averages.covariances))
-        if self.prior is None and counts.min() < EMPTY_SHARE * counts.sum():
+        masses = counts.tolist()  # quicker than NumPy's reductions, for the usual few
+        if self.prior is None and min(masses) < EMPTY_SHARE * sum(masses):
             sample = _keep_empty(counts < EMPTY_SHARE * counts.sum(), sample, previous)
         means, covariances = sample
         if "means" in self.fixed:
@@ -98,7 +101,8 @@ class GaussianFamily(Family):
         self, counts: np.ndarray, free: Moments, previous: Gaussians, data: Spread
     ) -> Gaussians:
         """The likeliest components within the structure, the eigenvalue bound and the floor."""
-        (means, covariances), collapsed = free, False
+        means, covariances = free
+        collapsed: Any = False
         if not self.structure.is_direct:
             _, covariances, _, _, degenerate = self.floor.factorise(means, covariances, data)
             # Rescaling a singular shape to a shared volume would hide that it is singular.
@@ -113,10 +117,12 @@ class GaussianFamily(Family):
 
     def check(self, batch: Batch) -> bool:
         refuse_huge_values(batch)
+        if not self.allows_missing:
+            refuse_missing(batch)
         return has_missing(batch)
 
-    def collapsed(self, components: Gaussians) -> np.ndarray:
-        return np.zeros(self.n_components, bool) | components.collapsed
+    def collapsed(self, components: Gaussians) -> np.ndarray | bool:
+        return components.collapsed
 
     def penalty(self, components: Gaussians) -> float:
         return 0.0 if self.prior is None else self.prior.log_density(components)
@@ -124,18 +130,20 @@ class GaussianFamily(Family):
     def expected_log_density(
         self, components: Gaussians, counts: np.ndarray, averages: Moments
     ) -> float:
-        """Σ_c Σ_rows r · log N(x; c), from the averages alone."""
         misfit = components.trace_with(averages.covariances)
         misfit = misfit + components.squared_distances(averages.means) + self.n_columns * LOG_2PI
         return float((counts * (components.log_dets - misfit / 2)).sum())
 
+    def named(self, components: Gaussians) -> dict[str, Any]:
+        shape = self.structure.public_shape(self.n_components, self.n_columns)
+        return {"means": components.means, "covariances": components.covariances.reshape(shape)}
+
     def units(self, averages: Moments, components: Gaussians) -> tuple[np.ndarray, ...]:
-        k, d = self.n_components, self.n_columns
-        deviations = np.sqrt(diagonals(components.covariances)) * np.ones((k, d))
-        if averages.covariances.ndim == 2:
-            return deviations, np.sqrt(2) * deviations * deviations
-        own = deviations[: len(averages.covariances)]
-        return deviations, np.sqrt(2) * own[:, :, None] * own[:, None, :]
+        own = np.sqrt(diagonals(components.covariances))
+        deviations = own if own.shape == averages.means.shape else own + 0 * averages.means
+        if own.ndim == averages.covariances.ndim:
+            return deviations, math.sqrt(2) * deviations * deviations
+        return deviations, (math.sqrt(2) * own)[:, :, None] * own[:, None, :]
 
     def moved(self, components: Gaussians, points: np.ndarray) -> Gaussians:
         return components._replace(means=points)

@@ -1,7 +1,9 @@
 """What keeps covariances positive definite: a floor for each column, or scikit-learn's ridge."""
 
 import dataclasses
+import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,9 +17,9 @@ from fastem.families.gaussian.values import (
     from_axes,
 )
 from fastem.families.survey import Survey
+from fastem.kernels.cholesky import RESOLVED
 
 _FLOOR_FRACTION = 1e-6  # of the variance within a component
-_RESOLVED = 1e-12  # of a matrix's diagonal: thinner directions are lost to rounding
 _RESTING = 1.001  # floors
 _VARYING = 10  # floors
 
@@ -68,27 +70,20 @@ class Floor:
 
     def factorise(self, means: np.ndarray, covariances: np.ndarray, data: "Spread") -> Gaussians:
         """The components with these covariances, raised to the floor where they lie below it."""
-        d = means.shape[1]
-        factors, precisions, log_dets = factorise_any(covariances, d)
         floors = self._floors(covariances)
-        # The trace of floor · precision bounds its largest eigenvalue, and is NaN if singular.
-        pressure = (floors * precisions).sum(axis=1)
-        if pressure.max() < 0.5:
-            gaussians = Gaussians(means, covariances, factors, log_dets)
-        else:
-            close = ~(pressure < 0.5)
-            covariances, collapsed = covariances.copy(), np.zeros(len(covariances), bool)
-            covariances[close], collapsed[close] = self._raise(
-                covariances[close], np.broadcast_to(floors, precisions.shape)[close], data
-            )
-            gaussians = Gaussians.from_covariances(means, covariances)._replace(collapsed=collapsed)
+        factors, log_dets, pressures = factorise_any(covariances, means.shape[1], floors)
+        if max(pressures.tolist()) < 0.5:
+            return Gaussians(means, covariances, factors, log_dets)
+        close = pressures >= 0.5
+        covariances, collapsed = covariances.copy(), np.zeros(len(covariances), bool)
+        floors = np.broadcast_to(floors, (int(close.sum()), len(floors)))
+        covariances[close], collapsed[close] = self._raise(covariances[close], floors, data)
+        gaussians = Gaussians.from_covariances(means, covariances)._replace(collapsed=collapsed)
         if not math.isfinite(gaussians.log_dets.sum()):
             raise FitError(ILL_DEFINED)
         return gaussians
 
     def _floors(self, covariances: np.ndarray) -> np.ndarray:
-        if covariances.ndim == 3:
-            return np.asarray(np.maximum(self.variances, _RESOLVED * diagonals(covariances)))
         if covariances.shape[1] == 1:  # one variance for all columns, so the finest floor
             return np.asarray(self.variances.min(keepdims=True))
         return self.variances
@@ -97,19 +92,21 @@ class Floor:
         self, covariances: np.ndarray, floors: np.ndarray, data: "Spread"
     ) -> tuple[np.ndarray, np.ndarray]:
         """The likeliest covariances above the floors, and which of them have collapsed."""
-        if not (np.isfinite(covariances).all() and floors.all()):
+        if covariances.ndim == 3:
+            floors = np.maximum(floors, RESOLVED * diagonals(covariances))
+        if not (np.isfinite(covariances).all() and floors.min() > 0):
             raise FitError(ILL_DEFINED)
         if covariances.ndim == 2:
             resting = covariances <= _RESTING * floors
             varying = data.variances(covariances.shape[1]) > _VARYING * floors
-            return np.maximum(covariances, floors), (resting & varying).any(axis=1)
+            return np.maximum(covariances, floors), np.any(resting & varying, axis=1)
         roots = np.sqrt(floors)
         scales = roots[:, :, None] * roots[:, None, :]
         values, axes = np.linalg.eigh(covariances / scales)
         varying = data.along(axes / roots[:, :, None]) > _VARYING
         # Adding only what is lacking leaves the well-resolved directions their precision.
         lacking = from_axes(axes, np.maximum(1 - values, 0)) * scales
-        return covariances + lacking, ((values <= _RESTING) & varying).any(axis=1)
+        return covariances + lacking, np.any((values <= _RESTING) & varying, axis=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,11 +114,11 @@ class Ridge(Floor):
     """The same amount is added to every variance."""
 
     def prepare(self, sample: np.ndarray) -> np.ndarray:
-        if sample.ndim == 2:
-            return np.asarray(sample + self.variances[0])
-        ridged = sample.copy()
-        ridged.reshape(len(sample), -1)[:, :: sample.shape[1] + 1] += self.variances[0]
-        return ridged
+        return np.asarray(sample + (self._matrix if sample.ndim == 3 else self.variances))
+
+    @functools.cached_property
+    def _matrix(self) -> np.ndarray:
+        return np.diag(self.variances)
 
     def factorise(self, means: np.ndarray, covariances: np.ndarray, data: "Spread") -> Gaussians:
         if self.variances[0] or covariances.ndim == 3 or covariances.min() > 0:
@@ -130,10 +127,7 @@ class Ridge(Floor):
         lone = (data.counts < 2)[:, None] & (covariances <= 0)
         rounding = 10 * np.finfo(float).eps * (means * means).mean(axis=1, keepdims=True)
         gaussians = super().factorise(means, np.where(lone, rounding, covariances), data)
-        return gaussians._replace(collapsed=lone.any(axis=1))
-
-    def _floors(self, covariances: np.ndarray) -> np.ndarray:
-        return self.variances[: covariances.shape[1]]
+        return gaussians._replace(collapsed=np.any(lone, axis=1))
 
     def _raise(
         self, covariances: np.ndarray, floors: np.ndarray, data: "Spread"
@@ -141,8 +135,7 @@ class Ridge(Floor):
         return covariances, super()._raise(covariances, floors, data)[1]
 
 
-@dataclasses.dataclass(frozen=True)
-class Spread:
+class Spread(NamedTuple):
     """The spread of all the data, kept as its two parts so that neither swamps the other."""
 
     counts: np.ndarray

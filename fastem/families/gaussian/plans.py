@@ -8,6 +8,7 @@ from fastem.families.base import FLOAT32, FLOAT64, Plan, Sums, average
 from fastem.families.gaussian.values import LOG_2PI, Gaussians, Moments, diagonals, outer
 from fastem.kernels import gaussian_diagonal, gaussian_full, gaussian_missing, products
 from fastem.kernels.machine import round_up
+from fastem.kernels.stage import Stage
 from fastem.kernels.survey import mark_missing
 from fastem.kernels.transfer import load
 
@@ -62,7 +63,7 @@ def _suits_float32(gaussians: Gaussians) -> bool:
 def _diagonal(operands: dict[str, Any], dtype: np.dtype, missing: bool) -> Plan:
     k, d = operands["means"].shape
     operands["moments"] = gaussian_diagonal.moments_shape(k, d)
-    accumulate = (gaussian_diagonal.moments_stage(d, missing),)
+    accumulate: tuple[Stage, ...] = (gaussian_diagonal.moments_stage(d, missing),)
     if missing:
         factors = operands["factors"] = np.broadcast_to(operands["factors"], (k, d))
         operands |= {
@@ -104,7 +105,7 @@ def _tied(operands: dict[str, Any], weights: np.ndarray, dtype: np.dtype) -> Pla
     if ((means - origin) ** 2 * _precision_diagonals(factor[None])).max() > CANCELLATION[dtype]:
         return None
     operands = operands | {
-        "origin": origin,
+        "origin": origin[None].astype(FLOAT64),
         "centred": d,
         "whitened": d,
         "slopes": factor,
@@ -132,7 +133,7 @@ def _tied(operands: dict[str, Any], weights: np.ndarray, dtype: np.dtype) -> Pla
 def _centres(plan: Plan) -> np.ndarray:
     """The points about which the kernels summed, rounded as they saw them."""
     centres = plan.operands.get("origin", plan.operands["centres"])
-    return np.asarray(centres if plan.dtype == FLOAT64 else centres.astype(FLOAT32), np.float64)
+    return centres if plan.dtype is FLOAT64 else centres.astype(plan.dtype).astype(FLOAT64)
 
 
 def moments(gaussians: Gaussians, plan: Plan, counts: np.ndarray, sums: Sums) -> Moments:
@@ -164,9 +165,12 @@ def moments(gaussians: Gaussians, plan: Plan, counts: np.ndarray, sums: Sums) ->
 
 def recentred(plan: Plan, found: Moments, floors: np.ndarray) -> Plan | None:
     """A plan that sums about the new means, if they moved so far that the variances cancelled."""
-    moved = found.means - plan.operands.get("origin", plan.operands["centres"])
-    slack = CANCELLATION[plan.dtype] * (diagonals(found.covariances) + floors) - moved * moved / 10
-    if not slack.min() < 0:
+    centres = plan.operands.get("origin", plan.operands["centres"])
+    variances = diagonals(found.covariances)
+    if (
+        gaussian_full.largest_move(found.means, centres, variances, floors)
+        < 10 * CANCELLATION[plan.dtype]
+    ):
         return None
     operands = plan.operands | {"centres": found.means}
     if operands.pop("origin", None) is not None:

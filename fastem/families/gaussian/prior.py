@@ -15,7 +15,7 @@ class NormalInverseWishart(NamedTuple):
     shrinkage: float  # the prior mean counts as this many rows
     mean: np.ndarray
     scatter: np.ndarray  # (1, d, d) or (1, d): added to each component's
-    count: float  # added to the rows by which that scatter is divided
+    rows: float  # added to the rows by which that scatter is divided
 
     @classmethod
     def for_structure(
@@ -42,17 +42,17 @@ class NormalInverseWishart(NamedTuple):
         self, counts: np.ndarray, sample: Moments, means: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each component's rows and its covariance about ``means``, the prior's included."""
-        covariances, totals = sample.covariances, counts + self.count
+        covariances, totals = sample.covariances, counts + self.rows
         even = np.full(len(counts), 1 / len(counts))
         scatter = self.scatter + self.shrinkage * outer(means - self.mean, covariances, even)
         moved = outer(sample.means - means, covariances, counts / counts.sum())
         if len(covariances) < len(counts):
             counts = counts.mean(keepdims=True)
         rows = per_component(counts, covariances)
-        return totals, (scatter + rows * (covariances + moved)) / (rows + self.count)
+        return totals, (scatter + rows * (covariances + moved)) / (rows + self.rows)
 
     def log_density(self, gaussians: Gaussians) -> float:
         """Up to a constant."""
         misfit = gaussians.trace_with(self.scatter)
         misfit = misfit + self.shrinkage * gaussians.squared_distances(self.mean)
-        return float((self.count * gaussians.log_dets - misfit / 2).sum())
+        return float((self.rows * gaussians.log_dets - misfit / 2).sum())

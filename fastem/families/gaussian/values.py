@@ -28,7 +28,7 @@ class Gaussians(NamedTuple):
 
     @classmethod
     def from_covariances(cls, means: np.ndarray, covariances: np.ndarray) -> "Gaussians":
-        factors, _, log_dets = factorise_any(covariances, means.shape[1])
+        factors, log_dets, _ = factorise_any(covariances, means.shape[1])
         return cls(means, covariances, factors, log_dets)
 
     @classmethod
@@ -57,13 +57,16 @@ class Gaussians(NamedTuple):
 _UNKNOWN = np.empty(0)
 
 
-def factorise_any(covariances: np.ndarray, d: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def factorise_any(
+    covariances: np.ndarray, d: int, floors: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`factorise` for matrices and for variances alike."""
     if covariances.ndim == 3:
-        return factorise(covariances)
+        return factorise(covariances, floors)
     precisions = 1 / np.where(covariances > 1e-308, covariances, np.nan)
-    logs = np.log(precisions).sum(axis=1)
-    return np.sqrt(precisions), precisions, logs * (0.5 * d / covariances.shape[1])
+    log_dets = np.log(precisions).sum(axis=1) * (0.5 * d / covariances.shape[1])
+    pressures = (precisions * (0 if floors is None else floors)).max(axis=1)
+    return np.sqrt(precisions), log_dets, np.fmin(pressures, np.inf)
 
 
 def diagonals(covariances: np.ndarray) -> np.ndarray:

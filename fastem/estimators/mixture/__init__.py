@@ -1,0 +1,1 @@
+"""What all mixture estimators share. A new one names its family and its attributes."""

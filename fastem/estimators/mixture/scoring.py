@@ -1,0 +1,90 @@
+"""Scores, labels, draws and criteria of a fitted mixture."""
+
+from typing import Any
+
+import numpy as np
+
+from fastem.estimators import arguments
+from fastem.estimators.mixture.state import MixtureState
+from fastem.estimators.mixture.streaming import Streaming
+from fastem.inference import criteria
+from fastem.models.mixture import (
+    BEST,
+    SOFT,
+)
+
+_FEW_ROWS = 1024
+
+
+class DensityMixture(Streaming):
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> Any:
+        """`fit`, then `predict` on the same rows."""
+        return self.fit(X, y, sample_weight, **options).predict(X)
+
+    def predict(self, X: Any) -> Any:
+        """The likeliest component of each row, of shape (n_samples,)."""
+        model, params, source = self._scorer(X)
+        with self._team():
+            return model.labels(self._for_assignment(params), source)
+
+    def predict_proba(self, X: Any) -> Any:
+        """Each component's probability for each row, of shape (n_samples, n_components)."""
+        model, params, source = self._scorer(X)
+        with self._team():
+            return model.responsibilities(self._for_assignment(params), source)
+
+    def _for_assignment(self, params: Any) -> Any:
+        return params
+
+    def score_samples(self, X: Any) -> Any:
+        """The log-likelihood of each row's observed cells, of shape (n_samples,)."""
+        model, params, source = self._scorer(X)
+        with self._team():
+            return model.row_scores(params, source)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log-likelihood of the rows, weighted by ``sample_weight``."""
+        total, _, weight = self._totals(X, y, sample_weight, SOFT)
+        if self._is_float32() and sample_weight is None and weight <= _FEW_ROWS:
+            scores = np.asarray(self.score_samples(X))
+            if len(scores) == weight:  # as in scikit-learn, equal to their mean to the last bit
+                return float(scores.mean())
+        return total / weight
+
+    def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Draw rows, sorted by component, under ``random_state``.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+        labels : ndarray of shape (n_samples,)
+        """
+        self._check_fitted()
+        if not (isinstance(n_samples, int | np.integer) and n_samples >= 1):
+            raise ValueError(f"Invalid value for 'n_samples': {n_samples!r}. Draw at least one.")
+        family, params = self._import(whole=True)
+        rng = arguments.as_random(self.random_state)
+        counts = rng.multinomial(n_samples, params.weights / params.weights.sum())
+        labels = np.repeat(np.arange(len(counts)), counts)
+        return family.sample(params.components, labels, rng), labels
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "density_estimator"
+        return tags
+
+
+class Criteria(MixtureState):
+    """For mixtures that are fitted by maximum likelihood."""
+
+    def aic(self, X: Any, sample_weight: Any = None) -> float:
+        """Akaike's information criterion. Lower is better. Weights count rows."""
+        return criteria.aic(*self._totals(X, None, sample_weight, SOFT)[:2])
+
+    def bic(self, X: Any, sample_weight: Any = None) -> float:
+        """The Bayesian information criterion. Lower is better. Weights count rows."""
+        return criteria.bic(*self._totals(X, None, sample_weight, SOFT))
+
+    def icl(self, X: Any, sample_weight: Any = None) -> float:
+        """The integrated completed likelihood: `bic`, plus a cost for rows of unclear label."""
+        return criteria.bic(*self._totals(X, None, sample_weight, BEST))

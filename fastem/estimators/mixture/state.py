@@ -1,0 +1,178 @@
+"""What a mixture estimator supplies: its family, and its attributes in both directions."""
+
+import abc
+import hashlib
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from fastem.engine import online
+from fastem.estimators import arguments, inputs
+from fastem.estimators.arguments import is_auto
+from fastem.estimators.base import EMEstimator
+from fastem.families.base import FLOAT32, FLOAT64, Family
+from fastem.families.survey import Survey, survey
+from fastem.models.mixture import (
+    HARD,
+    SOFT,
+    STOCHASTIC,
+    Mixture,
+    MixtureParameters,
+)
+from fastem.sources import Batch, Source
+
+Calibration = dict[str, Any]  # plain values that a family takes from the data, such as its floors
+
+
+class GivenStart(NamedTuple):
+    """What the user's ``*_init`` arguments say about the components."""
+
+    fields: dict[str, Any]  # of the family's components, to replace those of a drawn start
+    components: Any = None  # if they are given in full
+    centres: np.ndarray | None = None  # if given, the rows are first parted among these
+
+
+# The log-densities (n, k), and the family's averages as a function of weighted responsibilities.
+ReferenceEStep = tuple[np.ndarray, Callable[[np.ndarray], tuple[np.ndarray, ...]]]
+
+
+class MixtureState(EMEstimator, abc.ABC):
+    _ALGORITHMS: ClassVar[tuple[str, ...]] = (
+        "auto",
+        "em",
+        "accelerated",
+        "online",
+        "hard",
+        "stochastic",
+    )
+    _FITTED = "weights_"
+    _ALLOWS_NAN = True
+
+    _PARAMETERS: ClassVar[tuple[str, ...]]  # the attributes that scoring reads
+
+    n_components: int
+    weights_init: Any
+
+    @abc.abstractmethod
+    def _calibrate(self, source: Source, found: Survey) -> Calibration: ...
+
+    @abc.abstractmethod
+    def _family(self, calibration: Calibration, missing: bool, fixed: frozenset[str]) -> Family: ...
+
+    @abc.abstractmethod
+    def _given_start(self, family: Any) -> GivenStart: ...
+
+    @abc.abstractmethod
+    def _export_components(self, components: Any, dtype: np.dtype) -> None: ...
+
+    @abc.abstractmethod
+    def _import_components(self, k: int, whole: bool) -> tuple[Family, Any]:
+        """The family and components in the attributes: ``whole``, or just enough for scoring."""
+
+    def _check_arguments(self) -> None:
+        arguments.check_integer("n_components", self.n_components, 1)
+        super()._check_arguments()
+
+    def _source(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, reset: bool, **columns: Any
+    ) -> Source:
+        numbers = inputs.as_numbers(X, "X", 2)
+        inputs.check_columns(self, X, numbers.shape[1], reset)
+        return inputs.make_source(numbers, sample_weight, **columns)
+
+    def _survey(self, source: Source) -> Survey:
+        return survey(source, getattr(self, "feature_names_in_", None))
+
+    def _model(self, family: Family, precision: np.dtype, fixed: frozenset[str]) -> Mixture:
+        rule = {"hard": HARD, "stochastic": STOCHASTIC}.get(self.algorithm, SOFT)
+        return Mixture(family, precision, "weights" in fixed, rule)
+
+    def _may_repair(self) -> bool:
+        return is_auto(self.tol)
+
+    def _objective_unit(self, source: Source) -> float:
+        return 1.0
+
+    def _export(self, params: MixtureParameters, model: Mixture, dtype: np.dtype) -> None:
+        self.weights_ = params.weights.astype(dtype)
+        self.n_parameters_, self.collapsed_ = model.n_parameters, model.collapsed(params)
+        self._export_components(params.components, dtype)
+
+    def _import(self, whole: bool = False) -> tuple[Family, MixtureParameters]:
+        """The model as its attributes stand now: users edit them, and build models from them."""
+        self._check_fitted()
+        weights = np.asarray(self.weights_, np.float64)
+        if not (weights.ndim == 1 and weights.size and weights.min() >= 0):
+            raise ValueError("weights_ should be a 1-D array of numbers that are not negative.")
+        family, components = self._import_components(len(weights), whole)
+        return family, MixtureParameters.of(weights, components)
+
+    def _resumed(self, model: Mixture, source: Source) -> MixtureParameters:
+        family, params = self._import(whole=True)
+        self._check_width(family, source)
+        if family.n_components != self.n_components:
+            raise ValueError(
+                f"Cannot continue a fit of {family.n_components} components with"
+                f" n_components={self.n_components}. Clone the estimator to start afresh."
+            )
+        return params
+
+    def _is_float32(self) -> bool:
+        return bool(getattr(self.weights_, "dtype", None) == FLOAT32)
+
+    def _check_width(self, family: Any, source: Source) -> None:
+        if source.n_columns != family.n_columns:
+            raise ValueError(
+                f"X has {source.n_columns} features, but {type(self).__name__} is expecting"
+                f" {family.n_columns} features as input."
+            )
+
+    def _scorer(
+        self, X: Any, y: Any = None, sample_weight: Any = None, **columns: Any
+    ) -> tuple[Mixture, MixtureParameters, Source]:
+        family, params = self._import()
+        source = self._source(X, y, sample_weight, reset=False, **columns)
+        self._check_width(family, source)
+        precision = inputs.check_weights(source)
+        model = Mixture(
+            family, precision if self._is_float32() else FLOAT64, "weights" in self._fixed_names()
+        )
+        return model, params, source
+
+    def _remember(self, memory: online.Memory, calibration: Calibration) -> None:
+        """Keep what `partial_fit` needs, as plain values."""
+        statistics = memory.statistics
+        self._memory = {
+            "calibration": calibration,
+            "statistics": statistics and [statistics.counts, *statistics.averages],
+            "weight": memory.weight,
+            "n_rows": memory.n_rows,
+            "parameters": self._parameter_digest(),
+        }
+
+    def _parameter_digest(self) -> str:
+        digest = hashlib.sha256()
+        for name in self._PARAMETERS:
+            value = getattr(self, name, ())
+            for part in value if isinstance(value, list | tuple) else [value]:
+                digest.update(np.ascontiguousarray(part).data)
+        return digest.hexdigest()[:16]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan, tags.array_api_support = self._ALLOWS_NAN, False
+        return tags
+
+    @abc.abstractmethod
+    def _reference_e_step(self, components: Any, batch: Batch) -> ReferenceEStep:
+        """The same E-step by `fastem.reference`, for `fastem.validate`."""
+
+    def _totals(self, X: Any, y: Any, sample_weight: Any, rule: Any) -> tuple[float, int, float]:
+        """The log-likelihood, the number of free parameters and the total weight."""
+        model, params, source = self._scorer(X, y, sample_weight)
+        with self._team():
+            total, weight = model.log_likelihood(params, source, rule)
+        if not weight:
+            raise ValueError("X has no observed value: every cell is NaN.")
+        return total, model.n_parameters, weight

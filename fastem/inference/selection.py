@@ -1,0 +1,278 @@
+"""Searches component counts and covariance types for the best mixture."""
+
+import dataclasses
+import inspect
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import joblib
+import numpy as np
+from sklearn.base import clone
+
+from fastem.exceptions import FitError, quietly
+from fastem.families.gaussian.structures import MCLUST_NAMES
+from fastem.kernels.threads import thread_limit
+
+_CRITERIA = ("bic", "aic", "icl", "heldout")
+_FOLDS = 5
+_ONE_FOLD_ROWS = 100_000  # from here on, one held-out fifth is enough
+_THREADED_ROWS = (1_000, 100_000)  # below, the interpreter is all; above, one fit fills the cores
+_LABELLED_ROWS = 5_000_000  # beyond, a partition is too large to hand on
+_CONTENDERS = 6
+_CONTENDING_GAP = 30  # in units of the criterion, or this many parts in 10,000 of the rows
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """The outcome of `select`.
+
+    Attributes
+    ----------
+    best_ : estimator
+        The best candidate, fitted on all rows.
+    table_ : numpy.recarray
+        A record for each candidate, in the order searched: ``n_components``, ``covariance_type``,
+        ``log_likelihood``, ``n_parameters``, ``bic``, ``aic``, ``icl``, ``heldout``, ``converged``
+        and ``collapsed``. What failed or was not computed is NaN. ``pandas.DataFrame`` takes it.
+    criterion : str
+        The column that decided.
+    """
+
+    best_: Any
+    table_: np.recarray
+    criterion: str
+
+
+class Candidate(NamedTuple):
+    model: Any  # None if it could not be fitted
+    value: float = math.inf
+
+    @property
+    def rank(self) -> tuple[bool, bool, float]:
+        """Lower is better."""
+        return (
+            self.model is None,
+            bool(np.any(getattr(self.model, "collapsed_", False))),
+            self.value,
+        )
+
+
+Cell = tuple[int, str | None]  # a component count and a covariance type
+
+
+def select(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    n_components: int | Iterable[int] = range(1, 10),
+    covariance_types: str | Iterable[str] | None = None,
+    criterion: str = "bic",
+    **row_arguments: Any,
+) -> Selection:
+    """Fit each combination of component count and covariance type, and keep the best.
+
+    A fit with a collapsed component is never chosen over a sound one.
+
+    Parameters
+    ----------
+    estimator : a fastem mixture or hidden Markov model
+        Its other arguments, ``random_state`` and ``n_jobs`` included, apply to every candidate.
+    X, y, sample_weight, **row_arguments
+        As for its ``fit``.
+    n_components : int or iterable of int, default=range(1, 10)
+    covariance_types : str or iterable of str, optional
+        ``"all"`` stands for the fourteen structures. By default only the estimator's own.
+    criterion : {"bic", "aic", "icl", "heldout"}, default="bic"
+        Lower is better. ``"heldout"`` is minus the mean log-likelihood of rows left out of the fit,
+        by five-fold cross-validation; from 100,000 rows on, one fold is used.
+
+    Returns
+    -------
+    Selection
+    """
+    needed = "score" if criterion == "heldout" else criterion
+    if criterion not in _CRITERIA or not hasattr(estimator, needed):
+        usable = [name for name in _CRITERIA if name == "heldout" or hasattr(estimator, name)]
+        raise ValueError(
+            f"criterion must be one of {usable} for this estimator. Got {criterion!r}."
+        )
+    counts = list(
+        dict.fromkeys(n_components if isinstance(n_components, Iterable) else [n_components])
+    )
+    types = _covariance_types(estimator, covariance_types)
+    if not (counts and types):
+        raise ValueError("n_components and covariance_types must not be empty.")
+    given = row_arguments | {"y": y, "sample_weight": sample_weight}
+    grid = _Grid(
+        estimator, X, {name: v for name, v in given.items() if v is not None}, counts, types
+    )
+    heldout = grid.cross_validate() if criterion == "heldout" else {}
+    found = grid.search(criterion if not heldout else "bic" if hasattr(estimator, "bic") else None)
+    if heldout:
+        found = {cell: one._replace(value=heldout[cell]) for cell, one in found.items()}
+    best = min(found.values(), key=lambda candidate: candidate.rank).model
+    if best is None:
+        raise FitError(
+            "No candidate could be fitted: X has too few rows, or too few distinct ones."
+        )
+    records = [grid.record(cell, found[cell].model, heldout.get(cell, math.nan)) for cell in found]
+    from_records: Any = np.rec.fromrecords
+    table = from_records([tuple(record.values()) for record in records], names=list(records[0]))
+    return Selection(best.set_params(n_jobs=estimator.n_jobs), table, criterion)
+
+
+def _covariance_types(estimator: Any, wanted: str | Iterable[str] | None) -> list[str | None]:
+    own = getattr(estimator, "covariance_type", None)
+    if wanted is None:
+        return [own]
+    if own is None:
+        raise ValueError(f"{type(estimator).__name__} has no covariance_type to search.")
+    if isinstance(wanted, str):
+        return list(MCLUST_NAMES) if wanted == "all" else [wanted]
+    return list(dict.fromkeys(wanted))
+
+
+@dataclasses.dataclass
+class _Grid:
+    estimator: Any
+    X: Any
+    rows: dict[str, Any]  # the other arguments of fit and of the criteria
+    counts: list[int]
+    types: list[str | None]
+
+    def __post_init__(self) -> None:
+        self.n_rows = self.X.shape[0] if hasattr(self.X, "shape") else len(self.X)
+        in_memory = not hasattr(self.X, "__dask_graph__")
+        self.n_rows = self.n_rows if in_memory else math.inf
+        threaded = _THREADED_ROWS[0] <= self.n_rows <= _THREADED_ROWS[1]
+        self.n_workers = (
+            thread_limit(self.estimator.n_jobs) if threaded and len(self.counts) > 1 else 1
+        )
+        takes_labels = "init_labels" in inspect.signature(self.estimator.fit).parameters
+        self.shares_work = takes_labels and len(self.types) > 1 and self.n_rows <= _LABELLED_ROWS
+
+    def search(self, criterion: str | None) -> dict[Cell, Candidate]:
+        """Each count's types share partitions. Then the contenders get a search of their own."""
+        chains = self._map(lambda k: self._chain(k, criterion), sorted(self.counts, reverse=True))
+        merged = {cell: candidate for chain in chains for cell, candidate in chain.items()}
+        found = {(k, kind): merged[k, kind] for k in self.counts for kind in self.types}
+        if self.shares_work and criterion:
+            ranked = sorted(found, key=lambda cell: found[cell].rank)[:_CONTENDERS]
+            limit = found[ranked[0]].value + _CONTENDING_GAP * max(1, self.n_rows / 10_000)
+            ranked = [cell for cell in ranked if found[cell].value <= limit and cell[0] > 1]
+            retried = self._map(lambda cell: self._retry(cell, found, criterion), ranked)
+            found |= dict(zip(ranked, retried, strict=True))
+        return found
+
+    def _chain(self, k: int, criterion: str | None) -> dict[Cell, Candidate]:
+        """The first and last type are searched. The others start from the best partition so far."""
+        chain: dict[Cell, Candidate] = {}
+        leader, labels = Candidate(None), None
+        for place, kind in enumerate(dict.fromkeys([self.types[0], self.types[-1], *self.types])):
+            follows = self.shares_work and place >= 2 and leader.rank[:2] == (False, False)
+            if follows and labels is None:
+                labels = self._labels(leader.model)
+            found = self._fit((k, kind), criterion, labels if follows else None)
+            chain[k, kind] = found
+            if found.rank < leader.rank:
+                leader, labels = found, None
+        return chain
+
+    def _retry(self, cell: Cell, found: dict[Cell, Candidate], criterion: str) -> Candidate:
+        rivals = sorted(
+            (found[cell[0], kind] for kind in self.types if kind != cell[1]), key=lambda c: c.rank
+        )
+        starts = [
+            None,
+            *(self._labels(rival.model) for rival in rivals[:2] if rival.model is not None),
+        ]
+        tries = [found[cell], *(self._fit(cell, criterion, labels) for labels in starts)]
+        return min(tries, key=lambda candidate: candidate.rank)
+
+    def _labels(self, model: Any) -> np.ndarray:
+        rows = {name: value for name, value in self.rows.items() if name != "sample_weight"}
+        return np.asarray(model.predict(self.X, **rows))
+
+    def _fit(self, cell: Cell, criterion: str | None, labels: np.ndarray | None) -> Candidate:
+        k, kind = cell
+        options = {"n_components": k} | ({"covariance_type": kind} if kind else {})
+        model = clone(self.estimator).set_params(**options, warm_start=False)
+        model.n_jobs = 1 if self.n_workers > 1 else model.n_jobs
+        if isinstance(k, int | np.integer) and k > self.n_rows:
+            return Candidate(None)
+        token = quietly.set(True)
+        try:
+            model.fit(self.X, **self.rows, **({} if labels is None else {"init_labels": labels}))
+        except FitError:
+            return Candidate(None)
+        finally:
+            quietly.reset(token)
+        return Candidate(
+            model, getattr(model, criterion)(self.X, **self.rows) if criterion else 0.0
+        )
+
+    def _map(self, function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+        parallel = joblib.Parallel(self.n_workers, prefer="threads", batch_size=1)
+        return list(parallel(joblib.delayed(function)(item) for item in items))
+
+    def cross_validate(self) -> dict[Cell, float]:
+        """Rows are left out by giving them no weight, so X is never copied."""
+        if "lengths" in inspect.signature(self.estimator.fit).parameters or self.n_rows == math.inf:
+            raise ValueError("criterion='heldout' needs independent rows that are not in Dask.")
+        weights = np.broadcast_to(
+            np.asarray(self.rows.get("sample_weight", 1.0), float), self.n_rows
+        )
+        n_folds = _FOLDS if self.n_rows < _ONE_FOLD_ROWS else 1
+        losses, total = dict.fromkeys(((k, t) for k in self.counts for t in self.types), 0.0), 0.0
+        for held in _held_out_weights(weights, n_folds):
+            training = dataclasses.replace(self, rows=self.rows | {"sample_weight": weights - held})
+            total += held.sum()
+            for cell, (model, _) in training.search(
+                "bic" if hasattr(self.estimator, "bic") else None
+            ).items():
+                rows = self.rows | {"sample_weight": held}
+                losses[cell] -= -math.inf if model is None else self._log_likelihood(model, rows)
+        return {cell: loss / total for cell, loss in losses.items()}
+
+    def _log_likelihood(self, model: Any, rows: dict[str, Any]) -> float:
+        if hasattr(model, "aic"):
+            return float(model.n_parameters_ - model.aic(self.X, **rows) / 2)
+        weight = np.sum(
+            np.broadcast_to(
+                rows.get("sample_weight", 1.0),
+                self.X.shape[:1] if hasattr(self.X, "shape") else self.n_rows,
+            )
+        )
+        return float(model.score(self.X, **rows) * weight)
+
+    def record(self, cell: Cell, model: Any, heldout: float) -> dict[str, Any]:
+        criteria = {
+            name: getattr(model, name)(self.X, **self.rows) if hasattr(model, name) else math.nan
+            for name in _CRITERIA[:3]
+        }
+        return {
+            "n_components": cell[0],
+            "covariance_type": cell[1] or "",
+            "log_likelihood": math.nan if model is None else self._log_likelihood(model, self.rows),
+            "n_parameters": getattr(model, "n_parameters_", 0),
+            **criteria,
+            "heldout": heldout if heldout < math.inf else math.nan,
+            "converged": bool(getattr(model, "converged_", False)),
+            "collapsed": Candidate(model).rank[1],
+        }
+
+
+def _held_out_weights(weights: np.ndarray, n_folds: int) -> Iterable[np.ndarray]:
+    """Each fold's share of the weights. Whole weights count rows, which fall into folds apart."""
+    rng, left = np.random.default_rng(0), weights
+    if (weights == np.round(weights)).all() and 1 < weights.max() < 2**53:
+        for fold in range(n_folds):
+            held = rng.binomial(left.astype(np.int64), 1 / (_FOLDS - fold)).astype(float)
+            left = left - held
+            yield held
+    else:
+        folds = rng.permutation(len(weights)) % _FOLDS
+        yield from (weights * (folds == fold) for fold in range(n_folds))

@@ -1,0 +1,20 @@
+"""Matrix products that stay clear of the BLAS threads.
+
+Those threads spin after each call, in the way of the sweep's, and their number changes the result.
+"""
+
+from typing import Any
+
+import numpy as np
+
+_SERIAL_CELLS = 8192  # no BLAS starts threads below this, and it has the least overhead
+_SUBSCRIPTS = {(1, 1): "i,i", (2, 1): "ij,j", (1, 2): "i,ij", (2, 2): "ij,jk"}
+
+
+def dot(a: np.ndarray, b: np.ndarray) -> Any:
+    """``a @ b`` for vectors and matrices."""
+    if a.size < _SERIAL_CELLS > b.size and (
+        a.ndim == 1 or b.ndim == 1 or a.size * b.shape[1] < 2**17
+    ):
+        return a.dot(b)
+    return np.einsum(_SUBSCRIPTS[a.ndim, b.ndim], a, b)
