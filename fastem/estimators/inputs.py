@@ -11,6 +11,8 @@ from sklearn.utils.validation import validate_data
 from fastem.families.base import FLOAT32, FLOAT64
 from fastem.families.survey import refuse_cells
 from fastem.sources import ArraySource, Batch, Source
+from fastem.sources.arrays import as_native
+from fastem.sources.base import check_length
 
 _WEIGHT_LIMIT = 1e100  # the largest weight lies within this factor of 1
 _FLOAT32_WEIGHT_LIMIT = 1e9
@@ -41,7 +43,7 @@ def as_numbers(values: Any, name: str, ndim: int) -> Any:
     if is_on_disk(values):
         return _checked_without_reading(values, name, ndim)
     if isinstance(values, np.ma.MaskedArray):
-        values = np.where(np.ma.getmaskarray(values), np.nan, values.data)
+        values = as_native(values)
     try:
         array = check_array(
             values, ensure_all_finite=False, ensure_2d=ndim == 2, input_name=name, allow_nd=False
@@ -122,8 +124,8 @@ def make_source(X: Any, sample_weight: Any = None, **more: Any) -> Source:
     for name, values in columns.items():
         if isinstance(values, float):
             columns[name] = np.broadcast_to(values, X.shape[:1])
-        elif values.shape[0] != X.shape[0]:
-            raise ValueError(f"{name} has shape {values.shape}, but X has {X.shape[0]} rows.")
+        elif values is not X:
+            check_length(name, values, X.shape[0])
     return ArraySource(columns)
 
 

@@ -5,8 +5,10 @@ sweep's operands, and its annotation says what kind of memory that is.
 """
 
 import functools
+import importlib
 import inspect
 from collections.abc import Callable
+from types import CellType, FunctionType
 from typing import Annotated, Any, NamedTuple
 
 import numba
@@ -57,7 +59,11 @@ def _grid(kind: int, dtype: np.dtype) -> Grid:
 
 
 class Stage:
-    """Decorates a function ``(tile, *operands)``, which is compiled once for each precision."""
+    """Decorates a function ``(tile, *operands)``, which is compiled once for each precision.
+
+    A pickle names the function and the integers that it closes over, so each process compiles for
+    its own CPU or reads its own cache.
+    """
 
     def __init__(self, function: Callable[..., None], **names: str) -> None:
         self.function = function
@@ -74,5 +80,32 @@ class Stage:
         arguments = (TILE, *(_grid(kind, dtype) for kind in self.kinds))
         return int(compile_callback(self.function, arguments, dtype.name).address)
 
+    def __reduce__(self) -> tuple:
+        function = self.function
+        constants = tuple(cell.cell_contents for cell in function.__closure__ or ())
+        recipe = function.__module__, function.__qualname__, constants, self.kinds
+        return _unpickled, (recipe, tuple(self.operands.values()))
+
 
 _bound = functools.cache(Stage)
+
+
+@functools.cache
+def _unpickled(recipe: tuple, operands: tuple[str, ...]) -> Stage:
+    function = _function(*recipe)
+    return Stage(function, **dict(zip(function.__code__.co_varnames[1:], operands, strict=False)))
+
+
+@functools.cache
+def _function(module: str, path: str, constants: tuple, kinds: tuple[int, ...]) -> Any:
+    """A stage's function: at the top of its module, or made inside a function that is."""
+    namespace = vars(importlib.import_module(module))
+    name, _, inner = path.partition(".<locals>.")
+    outer = inspect.unwrap(getattr(namespace[name], "function", namespace[name]))
+    if not inner:
+        return outer
+    (code,) = (c for c in outer.__code__.co_consts if getattr(c, "co_name", None) == inner)
+    function = FunctionType(code, namespace, closure=tuple(map(CellType, constants)))
+    annotations = (Annotated[Any, kind] for kind in kinds)
+    function.__annotations__ = dict(zip(code.co_varnames[1:], annotations, strict=False))
+    return function

@@ -5,11 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastem.sources.base import Batch, Random, Source, T
-
-_BATCH_BYTES = 32 * 2**20
-_SLABS_PER_BATCH = 4
-_BATCHES_AT_LEAST = 64
+from fastem.sources.base import Batch, Source, T
 
 
 def is_native(dtype: np.dtype) -> bool:
@@ -18,6 +14,9 @@ def is_native(dtype: np.dtype) -> bool:
 
 
 def as_native(values: Any) -> np.ndarray:
+    """An array that kernels can read, with NaN for masked cells."""
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.where(np.ma.getmaskarray(values), np.nan, values.data)
     values = np.asarray(values)
     if is_native(values.dtype):
         return values
@@ -29,19 +28,22 @@ class ArraySource(Source):
 
     def __init__(self, columns: dict[str, Any]) -> None:
         super().__init__(columns)
+        self.n_rows = columns["X"].shape[0]
         in_place = all(isinstance(a, np.ndarray) and is_native(a.dtype) for a in columns.values())
         self._only_batch = Batch(columns) if in_place else None
+
+    @property
+    def chunk_rows(self) -> int:
+        return int((getattr(self.columns["X"], "chunks", None) or (1,))[0])
 
     def _batches(self) -> Iterator[Batch]:
         if self._only_batch is not None:
             yield self._only_batch
             return
-        size = max(1, _BATCH_BYTES // (8 * self.n_columns))
-        if chunks := getattr(self.columns["X"], "chunks", None):
-            size = max(1, size // chunks[0]) * chunks[0]  # so that each chunk is decoded once
+        # Whole chunks, so that each is decoded once.
+        size = max(1, self.batch_rows // self.chunk_rows) * self.chunk_rows
         for first in range(0, self.n_rows, size):
-            rows = slice(first, first + size)
-            yield Batch({name: as_native(a[rows]) for name, a in self.columns.items()}, first)
+            yield Batch(self._rows(slice(first, first + size)), first)
 
     def map(self, function: Callable[[Batch], T]) -> Iterator[T]:
         return map(function, self._batches())
@@ -55,24 +57,11 @@ class ArraySource(Source):
             write(batch, out[batch.first : batch.first + len(batch.X)])
         return out
 
-    def shuffled(self, size: int, rng: Random) -> Iterator[Batch]:
-        # Slabs from all over are read into a pool, so that a disk is never read a row at a time.
-        slab = max(
-            (getattr(self.columns["X"], "chunks", None) or (1,))[0], size // _SLABS_PER_BATCH
-        )
-        slab = max(1, min(slab, self.n_rows // _BATCHES_AT_LEAST))
-        firsts = slab * rng.permutation(-(-self.n_rows // slab))
-        pool_rows = max(size, _BATCH_BYTES // (8 * self.n_columns))
-        for pool in np.array_split(firsts, min(len(firsts), -(-self.n_rows // pool_rows))):
-            rows = Batch(
-                {
-                    name: np.concatenate([as_native(a[i : i + slab]) for i in np.sort(pool)])
-                    for name, a in self.columns.items()
-                }
-            )
-            order = rng.permutation(len(rows.X))
-            for chosen in np.array_split(order, -(-len(order) // size)):
-                yield Batch(rows.take(chosen))
+    def read(self, runs: list[slice]) -> Batch:
+        return Batch.joined([self._rows(run) for run in runs])
+
+    def _rows(self, run: slice) -> dict[str, np.ndarray]:
+        return {name: as_native(values[run]) for name, values in self.columns.items()}
 
     def attach(self, **columns: Any) -> "ArraySource":
         return ArraySource(self.columns | columns)

@@ -15,12 +15,19 @@ Random = np.random.Generator | np.random.RandomState
 
 PIECE_ROWS = 2**18  # bounds the temporaries of NumPy code that looks at every row
 
+_BATCH_BYTES = 32 * 2**20
+_MIN_SLABS, _MIN_SLAB_ROWS = 64, 256  # of a pool of rows that is being shuffled
+
 
 class Batch(NamedTuple):
     """A run of rows in memory: "X" and, by name, other arrays with an entry for each row."""
 
     columns: dict[str, np.ndarray]
     first: int = 0  # the index of its first row in the source
+
+    @classmethod
+    def joined(cls, parts: list[dict[str, np.ndarray]]) -> "Batch":
+        return cls({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
 
     @property
     def X(self) -> np.ndarray:
@@ -48,12 +55,18 @@ def merge(a: Any, b: Any) -> Any:
     return a + b
 
 
+def check_length(name: str, values: Any, n_rows: int) -> None:
+    if values.shape[0] != n_rows:
+        raise ValueError(f"{name} has shape {values.shape}, but X has {n_rows} rows.")
+
+
 class Source(abc.ABC):
     """Rows with their weights and any other per-row arrays, wherever they are kept."""
 
+    n_rows: int
+
     def __init__(self, columns: dict[str, Any]) -> None:
         self.columns = columns
-        self.n_rows: int = columns["X"].shape[0]
         self.weighted = "sample_weight" in columns
 
     @property
@@ -64,6 +77,16 @@ class Source(abc.ABC):
     def float_dtype(self) -> np.dtype:
         """float32 for float32 data, and float64 for all other."""
         return _FLOAT32 if self.columns["X"].dtype.char == "f" else _FLOAT64
+
+    @property
+    def batch_rows(self) -> int:
+        """The rows that may be copied into memory at a time."""
+        return max(1, _BATCH_BYTES // (8 * self.n_columns))
+
+    @property
+    @abc.abstractmethod
+    def chunk_rows(self) -> int:
+        """The rows that have to be read to get at one."""
 
     @abc.abstractmethod
     def map(self, function: Callable[[Batch], T]) -> Iterable[T]:
@@ -78,8 +101,8 @@ class Source(abc.ABC):
         """The same rows, with these per-row arrays added or replaced."""
 
     @abc.abstractmethod
-    def shuffled(self, size: int, rng: Random) -> Iterator[Batch]:
-        """Every row once, in mini-batches of about ``size`` rows from all over the source."""
+    def read(self, runs: list[slice]) -> Batch:
+        """A copy in memory of these runs of rows, end to end."""
 
     def pinned(self) -> "Source":
         """The same rows, made ready to be swept many times."""
@@ -96,7 +119,7 @@ class Source(abc.ABC):
     def select(self, choose: Callable[[Batch], tuple[np.ndarray, np.ndarray]]) -> Batch:
         """The rows that ``choose(piece)`` names, with the new weights that it gives them."""
         parts = [part for parts in self.map(functools.partial(_chosen, choose)) for part in parts]
-        return Batch({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+        return Batch.joined(parts)
 
     def sample(self, size: int, rng: Random) -> Batch:
         """All rows if there are at most ``size``, or else about that many, of equal total weight.
@@ -117,12 +140,27 @@ class Source(abc.ABC):
         spans = dict(zip(firsts, itertools.pairwise(edges), strict=True))
         return self.select(functools.partial(_rows_under, marks, spans, unit))
 
+    def shuffled(self, size: int, rng: Random) -> Iterator[Batch]:
+        """Every row once, in mini-batches of about ``size`` rows from all over the source.
+
+        Rows are shuffled in pools. A pool has one slab from each stretch of the source, so sorted
+        rows do no harm and a disk is never read a row at a time.
+        """
+        n_pools = -(-self.n_rows // max(size, self.batch_rows))
+        n_stretches = max(_MIN_SLABS, self.batch_rows // max(self.chunk_rows, _MIN_SLAB_ROWS))
+        n_stretches = 1 if n_pools == 1 else min(n_stretches, self.n_rows // n_pools)
+        edges = np.linspace(0, self.n_rows, n_stretches * n_pools + 1).astype(np.int64)
+        slabs = [i * n_pools + rng.permutation(n_pools) for i in range(n_stretches)]
+        for chosen in np.transpose(slabs):
+            pool = self.read([slice(edges[slab], edges[slab + 1]) for slab in chosen])
+            order = rng.permutation(len(pool.X))
+            for rows in np.array_split(order, max(1, len(order) // size)):
+                yield Batch({name: a.take(rows, axis=0) for name, a in pool.columns.items()})
+
     def whole(self) -> Batch:
         """All rows in memory."""
         batches = list(self.map(lambda batch: batch))
-        if len(batches) == 1:
-            return batches[0]
-        return Batch({n: np.concatenate([b.columns[n] for b in batches]) for n in self.columns})
+        return batches[0] if len(batches) == 1 else Batch.joined([b.columns for b in batches])
 
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
