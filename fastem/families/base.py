@@ -106,6 +106,10 @@ class Family(abc.ABC):
         """The components centred on these features, where a single row is a valid centre."""
         return components
 
+    def softened(self, averages: Any) -> Any:
+        """The averages of a drawn partition, moved off any bound that EM could never leave."""
+        return averages
+
     def blend(self, counts: np.ndarray, averages: Any, more_counts: np.ndarray, more: Any) -> Any:
         """The averages of two sets of rows together."""
         share = blend_share(counts, more_counts)

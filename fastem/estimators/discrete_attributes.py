@@ -1,0 +1,67 @@
+"""Rates and probabilities as users give and edit them, for mixtures and hidden Markov models."""
+
+from typing import Any
+
+import numpy as np
+
+from fastem.estimators import arguments, levels
+from fastem.families.categorical import CategoricalFamily, Levels
+from fastem.families.counts import CountFamily
+from fastem.families.discrete import Means
+from fastem.kernels.lookup import LARGEST_COUNT
+from fastem.sources import Source
+
+
+def as_means(value: Any, k: int, d: int | None, name: str, bounded: bool = False) -> Means:
+    """Rates, or probabilities if ``bounded``, of shape (k, d). One column may be given as (k,)."""
+    shape = np.shape(value)
+    if len(shape) == 1 and d in (1, None):
+        value, shape = np.asarray(value)[:, None], (*shape, 1)
+    values = arguments.as_floats(value, (k, d or max((*shape[-1:], 1))), name)
+    largest = 1 if bounded else LARGEST_COUNT
+    if values.min() < 0 or values.max() > largest:
+        index = np.argwhere((values < 0) | (values > largest))[0].tolist()
+        raise ValueError(
+            f"Invalid {name}. It should lie in the range [0, {largest:g}], but has"
+            f" {values[tuple(index)]} at index {index}."
+        )
+    return Means(values)
+
+
+def as_level_probs(value: Any, k: int, known: Levels, name: str) -> Means:
+    """Probabilities that are given as one (k, levels) array for each column."""
+    sizes = known.sizes.tolist()
+    if not hasattr(value, "__len__") or len(value) != len(sizes):
+        raise ValueError(
+            f"Invalid {name}. It should hold one array of shape (n_components, n_levels) for each"
+            f" of the {len(sizes)} columns."
+        )
+    tables = [
+        arguments.as_weights(table, (k, size), f"{name}[{j}]")
+        for j, (table, size) in enumerate(zip(value, sizes, strict=True))
+    ]
+    return Means(np.hstack(tables))
+
+
+def read_categorical(estimator: Any, k: int, **options: Any) -> tuple[CategoricalFamily, Means]:
+    """The family and components in ``probs_`` and ``categories_``."""
+    known = levels.levels_of(levels.fitted_categories(estimator, len(estimator.probs_)))
+    family = CategoricalFamily(n_components=k, levels=known, **options)
+    return family, as_level_probs(estimator.probs_, k, known, "probs_")
+
+
+def export_categorical(estimator: Any, components: Means) -> None:
+    ends = np.cumsum([len(column) for column in estimator.categories_])
+    estimator.probs_ = [table.copy() for table in np.split(components.values, ends[:-1], axis=1)]
+
+
+def check_cells(family: CountFamily | CategoricalFamily, source: Source) -> bool:
+    """Raise for a cell outside the support, and say whether any is missing. A fit needs this."""
+    return any(list(source.map(family.check)))
+
+
+def level_shares(known: Levels, source: Source) -> np.ndarray:
+    """The share of each level in its column: a categorical family's ``overall``."""
+    family = CategoricalFamily(n_components=1, levels=known)
+    weights = source.reduce(family.frequencies)[known.slots]
+    return np.asarray(weights / known.totals(weights))

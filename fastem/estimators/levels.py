@@ -1,0 +1,207 @@
+"""From categorical data as users hold it to numbers that kernels read, and back.
+
+A column of ascending numeric categories stands for itself, so numeric arrays are never copied.
+Any other column is replaced by the positions of its values among its categories.
+"""
+
+import functools
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, NoReturn
+
+import numpy as np
+from scipy.sparse import issparse
+
+from fastem.estimators import inputs
+from fastem.families.categorical import CategoricalFamily, Levels
+from fastem.sources import Batch
+
+Categories = list[np.ndarray]
+
+_EXACT = 2.0**53  # integers from here on are not all floats
+_GLANCE_ROWS = 2048
+
+
+def encode(estimator: Any, X: Any, reset: bool) -> Any:
+    """``X`` as numbers for `inputs.make_source`, with NaN for missing cells.
+
+    With ``reset``, this sets the estimator's ``categories_`` and the number and names of its
+    columns. The categories are those of its ``categories`` argument, if it has one, or of X.
+    """
+    table = _as_table(X)
+    d = len(table) if isinstance(table, list) else table.shape[1]
+    inputs.check_columns(estimator, X, d, reset)
+    if reset:
+        given = getattr(estimator, "categories", None)
+        estimator.categories_ = _found(table) if given is None else _checked(given, d, "categories")
+    categories = fitted_categories(estimator, d)
+    if not isinstance(table, list):
+        if all(map(_stands_for_itself, categories)):
+            return table
+        if not isinstance(table, np.ndarray):
+            raise ValueError("Data on disk or in Dask need categories that are ascending numbers.")
+        table = [_Column(column) for column in table.T]
+    names = getattr(estimator, "feature_names_in_", range(d))
+    columns = [
+        column.as_numbers(known, name)
+        for column, known, name in zip(table, categories, names, strict=True)
+    ]
+    return np.array(columns, np.result_type(*{column.dtype for column in columns})).T
+
+
+def fitted_categories(estimator: Any, d: int) -> Categories:
+    categories = [np.asarray(column) for column in estimator.categories_]
+    if len(categories) != d or not all(c.ndim == 1 and c.size for c in categories):
+        raise ValueError(f"categories_ should hold a 1-D array for each of the {d} columns.")
+    return categories
+
+
+def levels_of(categories: Sequence[np.ndarray]) -> Levels:
+    """The numbers by which `encode` represents these categories."""
+    return Levels([c if _stands_for_itself(c) else np.arange(len(c)) for c in categories])
+
+
+def positions(numbers: np.ndarray, levels: Levels) -> np.ndarray:
+    """Each encoded cell's position among its column's categories, or NaN."""
+    found = [np.searchsorted(*pair) for pair in zip(levels.values, numbers.T, strict=True)]
+    return np.where(np.isnan(numbers), np.nan, np.column_stack(found))
+
+
+def decode(numbers: np.ndarray, categories: Categories) -> np.ndarray:
+    """Complete encoded rows in the categories' own values: objects, if their kinds differ."""
+    places = positions(numbers, levels_of(categories)).astype(np.intp)
+    kinds = {c.dtype.kind for c in categories}
+    alike = len(kinds) == 1 or kinds <= set("iuf")
+    dtype = np.result_type(*{c.dtype for c in categories}) if alike else object
+    return np.column_stack(
+        [c.astype(dtype)[at] for c, at in zip(categories, places.T, strict=True)]
+    )
+
+
+def _stands_for_itself(categories: np.ndarray) -> bool:
+    return bool(
+        categories.dtype.kind in "iufb"
+        and -_EXACT < float(categories[0]) <= float(categories[-1]) < _EXACT
+        and (categories[1:] > categories[:-1]).all()
+    )
+
+
+class _Column:
+    """A column in memory, as its distinct values and each row's index into them, or -1."""
+
+    def __init__(self, values: Any) -> None:
+        self.ordered = hasattr(values, "cat") and hasattr(values.cat, "codes")
+        if hasattr(values, "factorize"):  # pandas
+            self.codes, distinct = values.factorize(sort=self.ordered)
+            self.distinct = list(distinct)
+            return
+        cells = values.to_list() if hasattr(values, "to_list") else values.tolist()
+        index = {cell: i for i, cell in enumerate(c for c in dict.fromkeys(cells) if _is_level(c))}
+        self.codes = np.array([index.get(cell, -1) for cell in cells])
+        self.distinct = list(index)
+
+    def categories(self) -> np.ndarray:
+        """Sorted, with numbers before text. A pandas categorical keeps its own order."""
+        if self.ordered:
+            return _as_array(self.distinct)
+        return _as_array(
+            sorted(self.distinct, key=lambda v: ("" if isinstance(v, Real) else str(type(v)), v))
+        )
+
+    def as_numbers(self, categories: np.ndarray, name: Any) -> np.ndarray:
+        index = {level: i for i, level in enumerate(categories.tolist())}
+        places = np.array([index.get(value, -1) for value in self.distinct], np.intp)
+        if (places < 0).any():
+            row = int(np.isin(self.codes, np.flatnonzero(places < 0)).argmax())
+            raise ValueError(
+                "Input X contains an unknown level, which is not in categories_:"
+                f" {self.distinct[self.codes[row]]!r} at row {row}, column {name!r}."
+            )
+        numbers = levels_of([categories]).values[0][places]
+        if self.codes.min() < 0:
+            numbers = np.append(numbers, np.nan)
+        narrowest = next(t for t in ("u1", "f4", "f8") if _holds(np.dtype(t), numbers))
+        return np.asarray(numbers.astype(narrowest)[self.codes])
+
+
+def _holds(dtype: np.dtype, numbers: np.ndarray) -> bool:
+    with np.errstate(invalid="ignore"):
+        return np.array_equal(numbers.astype(dtype), numbers, equal_nan=True)
+
+
+def _is_level(cell: Any) -> bool:
+    """Anything but None, NaN, NaT and pandas' NA, which do not equal themselves."""
+    return cell is not None and isinstance(same := cell == cell, bool | np.bool_) and bool(same)
+
+
+def _as_array(values: list[Any]) -> np.ndarray:
+    if all(isinstance(value, Real | np.bool_) for value in values):
+        return np.array(values)
+    return np.fromiter(values, object, len(values))
+
+
+def _as_table(X: Any) -> Any:
+    """An array of numbers, or else a list of columns."""
+    if inputs.is_lazy(X) or inputs.is_on_disk(X) or issparse(X):
+        return inputs.as_numbers(X, "X", 2)
+    if hasattr(X, "columns") and 0 not in X.shape:
+        if all(isinstance(t, np.dtype) and t.kind in "iufb" for t in X.dtypes):
+            return inputs.as_numbers(X, "X", 2)
+        return [_Column(c) for c in (X if hasattr(X, "iter_columns") else dict(X.items()).values())]
+    cells = X if isinstance(X, np.ndarray) else np.asarray(X)
+    if cells.dtype.kind not in "OUS":
+        return inputs.as_numbers(cells, "X", 2)
+    if cells.ndim != 2 or not cells.size:
+        raise ValueError(
+            f"X should be a non-empty 2-D array, but has shape {cells.shape}. Reshape your data."
+        )
+    if not isinstance(X, np.ndarray):
+        cells = np.asarray(X, object)  # or numbers and NaN beside text would become text
+    return [_Column(column) for column in cells.T]
+
+
+def _found(table: Any) -> Categories:
+    if isinstance(table, list):
+        categories = [column.categories() for column in table]
+    else:
+        batches = zip(*inputs.make_source(table).map(_distinct), strict=True)
+        categories = [np.unique(np.concatenate(parts)) for parts in batches]
+    for j, column in enumerate(categories):
+        if not len(column):
+            _refuse_column(j, "has no observed value: every cell is NaN")
+        if column.dtype.kind == "f" and np.isinf(column).any():
+            _refuse_column(j, "contains infinity, which is no level")
+    return categories
+
+
+def _refuse_column(j: int, problem: str) -> NoReturn:
+    raise ValueError(f"Column {j} of X {problem}.")
+
+
+def _distinct(batch: Batch) -> Categories:
+    """Most columns show all their levels in a few rows, and one sweep confirms that."""
+    step = -(-len(batch.X) // _GLANCE_ROWS)
+    found = [_observed(column) for column in batch.X[::step].T]
+    if step == 1:
+        return found
+    unsure = np.ones(len(found), bool)
+    if all(len(column) and _stands_for_itself(column) for column in found):
+        unsure = CategoricalFamily(n_components=1, levels=Levels(found)).is_unknown(batch)
+    for j in np.flatnonzero(unsure):
+        found[j] = functools.reduce(np.union1d, (_observed(p.X[:, j]) for p in batch.pieces()))
+    return found
+
+
+def _observed(column: np.ndarray) -> np.ndarray:
+    values = np.unique(column)
+    return np.asarray(values[values == values])
+
+
+def _checked(given: Any, d: int, name: str) -> Categories:
+    wanted = f"{name} should hold a list of distinct levels for each of the {d} columns of X."
+    if isinstance(given, str) or not hasattr(given, "__len__") or len(given) != d:
+        raise ValueError(wanted)
+    for column in given:
+        if np.ndim(column) != 1 or not 0 < len(column) == len(set(filter(_is_level, column))):
+            raise ValueError(f"{wanted} Got {column!r}.")
+    return [_as_array(list(column)) for column in given]
