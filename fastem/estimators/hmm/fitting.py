@@ -1,0 +1,142 @@
+"""`fit`, for every hidden Markov model."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from fastem.engine.run import Run
+from fastem.engine.search import Schedule, Search
+from fastem.estimators import arguments, inputs
+from fastem.estimators.arguments import is_auto
+from fastem.estimators.base import Callback
+from fastem.estimators.hmm.state import CHAIN_NAMES, HMMState
+from fastem.families.base import FLOAT64, Family
+from fastem.models.hmm.chain import Chain
+from fastem.models.hmm.explorer import HMMExplorer
+from fastem.models.hmm.model import HiddenMarkov, HMMParameters
+from fastem.models.mixture import Mixture, MixtureParameters
+from fastem.models.starts import Starts
+from fastem.sources import Random
+from fastem.sources.sequences import Sequences
+
+
+class Fitting(HMMState):
+    def fit(
+        self,
+        X: Any,
+        lengths: Any = None,
+        *,
+        init_labels: Any = None,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Estimate the parameters. A fit that fails or is interrupted changes nothing.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The steps of all sequences, end to end. NaN cells are missing.
+        lengths : array-like of shape (n_sequences,), optional
+            The number of steps in each sequence. By default ``X`` is one sequence.
+        init_labels : array-like of shape (n_samples,), optional
+            Start from this guess at each step's state, numbered from 0.
+        callback : callable, optional
+            Called after each pass over all rows with a fitted copy of the estimator. A true result
+            stops the fit there.
+
+        Returns
+        -------
+        self
+        """
+        with self._draft() as draft:
+            warm = self.warm_start and hasattr(self, self._FITTED) and init_labels is None
+            draft._warn_about(draft._fit(X, lengths, init_labels, callback, warm), stacklevel=2)
+        return self
+
+    def _fit(self, X: Any, lengths: Any, labels: Any, callback: Callback | None, warm: bool) -> Run:
+        emissions = self._emissions()
+        source = self._sequences(emissions, X, lengths, reset=not warm)
+        emissions._check_size(source)
+        found = emissions._survey(source)
+        family_with = functools.partial(
+            emissions._family, emissions._calibrate(source, found), found.missing
+        )
+        model = self._model(family_with(emissions.fixed))
+        rng = functools.cache(lambda: arguments.as_random(self.random_state))
+        digest = f"{found.digest}, {hash(tuple(source.bounds[:4096].tolist()))}"
+
+        def record(estimator: Self, run: Run) -> Self:
+            estimator._export(emissions, model, run.params, source.float_dtype)
+            estimator._record_run(run, digest)
+            return estimator
+
+        scheme = self._scheme(rng, model.mixture.n_parameters)
+        with self._schedule(scheme, lambda run: record(self._copy(), run), callback) as schedule:
+            if warm:
+                start = self._resumed(emissions, source)
+                run = schedule.run(model, source, start, self._history_on(digest))
+            else:
+                free = family_with(frozenset())
+                run = self._search(emissions, model, free, source, labels, schedule, rng)
+        record(self, run)
+        return run
+
+    def _resumed(self, emissions: Any, source: Sequences) -> HMMParameters:
+        model, params = self._import(emissions, whole=True)
+        self._check_width(model, source)
+        k = len(params.chain.initial)
+        wanted = f"{k} to continue this fit, unless the estimator is cloned to start afresh"
+        arguments.require(self.n_components == k, "n_components", wanted, self.n_components)
+        return params
+
+    def _given_chain(self) -> dict[str, np.ndarray]:
+        k, given = self.n_components, {}
+        for (name, field), shape in zip(CHAIN_NAMES.items(), [(k,), (k, k)], strict=True):
+            if (value := getattr(self, f"{name}_init")) is not None:
+                given[field] = arguments.as_weights(value, shape, f"{name}_init")
+        return given
+
+    def _search(
+        self,
+        emissions: Any,
+        model: HiddenMarkov,
+        free: Family,
+        source: Sequences,
+        labels: Any,
+        schedule: Schedule,
+        rng: Callable[[], Random],
+    ) -> Run:
+        """A start that the user gave is followed. Anything else is searched for."""
+        k, chain = self.n_components, self._given_chain()
+        given, uniform = emissions._given_start(model.mixture.family), np.full(k, 1 / k)
+
+        def override(states: MixtureParameters) -> MixtureParameters:
+            return states._replace(components=states.components._replace(**given.fields))
+
+        recipe = Starts(Mixture(free, FLOAT64), "kmeans", given.centres, override)
+        explorer = HMMExplorer(model, source, recipe, chain)
+        if labels is not None:
+            labelled = inputs.make_source(source.columns["X"], init_labels=labels)
+            inputs.check_labels(labelled, k)
+            labels = np.asarray(labelled.columns["init_labels"]).astype(np.int64)
+            return schedule.run(model, source, explorer.from_labels(source, labels))
+        if given.components is not None and "transitions" in chain:
+            states = MixtureParameters.of(uniform, given.components)
+            start = HMMParameters(Chain(**{"initial": uniform} | chain), states)
+            return schedule.run(model, source, start)
+
+        guided = bool(given.fields or chain or self._fixed_names())
+        settled = given.centres is not None or self.max_iter == 0 or k == 1
+        search = Search(
+            model,
+            source,
+            explorer,
+            schedule,
+            rng(),
+            converge_on_samples=is_auto(self.tol) and not settled,
+            repair=not (guided or settled) and emissions._may_repair(),
+        )
+        if is_auto(self.n_init) and not settled:
+            return search.race(move=not guided)
+        return search.restart(1 if settled else int(self.n_init))

@@ -1,0 +1,243 @@
+"""The scaled forward-backward recursions and Viterbi's, vectorised across states.
+
+The rows of these stages' sweep are *pieces*: piece p holds the sequences from ``pieces[p]`` to
+``pieces[p + 1]``, and sequence s the steps from ``bounds[s]`` to ``bounds[s + 1]``. One sweep takes
+each sequence through the steps from ``window[0]`` to ``window[1]``, which bounds its time.
+
+``lattice`` has a row of `lattice_width` numbers for each step, and each recursion rewrites it in
+place. It starts as the *gaps*: each state's log-density minus the step's best, padded with -∞.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from fastem.kernels.compiler import helper, routine
+from fastem.kernels.elementary import exp
+from fastem.kernels.grid import filled, lanes, part, vectors
+from fastem.kernels.machine import BLOCK, REGISTER_BYTES, round_up
+from fastem.kernels.stage import Buffer, Floats, Integers, Stage, Sums, Tile
+from fastem.kernels.vector import bits, maximum, registers, total, where
+
+# A scaled step drops emissions below exp(_CUTOFF) = 1e-140 of the best. While every state's
+# predicted probability is above _SAFE, what was dropped is under 1e-140 / _SAFE² of each of them.
+_CUTOFF = -322.0
+_SAFE = 1e-60
+_FLUSH = 1e-200  # a running product that one more factor cannot take out of range
+
+
+def lattice_width(k: int) -> int:
+    return round_up(k, max(BLOCK, REGISTER_BYTES // 8))
+
+
+@Stage
+def below_best(tile: Tile, scores: Buffer, weights: Buffer, gaps: Buffer, objective: Sums) -> None:
+    """gaps[c] = scores[c] - best, and objective += Σ weights · best. Any NaN reaches the total."""
+    weighted_total = filled(scores, 0.0)
+    for t in range(0, tile.width, lanes(scores)):
+        best = filled(scores, -np.inf)
+        for c in range(scores.rows):
+            score = scores[c, t]
+            best = where((score > best) | (score != score), score, best)
+        for c in range(scores.rows):
+            gaps[c, t] = scores[c, t] - best
+        for c in range(scores.rows, gaps.rows):
+            gaps[c, t] = -np.inf
+        weighted_total += where((weights[t] > 0.0) | (best != best), best * weights[t], 0.0)
+    objective[0] += total(weighted_total)
+
+
+@Stage
+def weigh(tile: Tile, weights: Buffer, scores: Buffer) -> None:
+    """scores[c] ← weights · scores[c]"""
+    for c in range(scores.rows):
+        for t in range(0, tile.width, lanes(scores)):
+            scores[c, t] *= weights[t]
+
+
+@helper
+def steps(bounds: Any, window: Any, sequence: int) -> tuple[int, int, int, int]:
+    """Where a sequence starts, its window starts, its window ends and the sequence ends."""
+    start, end = bounds[sequence], bounds[sequence + 1]
+    return start, start + window[0], min(start + window[1], end), end
+
+
+@helper
+def row_total(row: Any) -> float:
+    mass = filled(row, 0.0)
+    for j in range(0, row.columns, lanes(row)):
+        mass += row[j]
+    return total(mass)
+
+
+@helper
+def _times(row: Any, matrix: Any, j: int) -> Any:
+    """Σ_i row[i] · matrix[i, j:], in BLOCK chains so that their latencies overlap."""
+    sums = registers(BLOCK, filled(matrix, 0.0))
+    for p in range(BLOCK):
+        sums[p] = row[p] * matrix[p, j]
+    for i in range(BLOCK, matrix.rows, BLOCK):
+        for p in range(BLOCK):
+            sums[p] += row[i + p] * matrix[i + p, j]
+    return (sums[0] + sums[1]) + (sums[2] + sums[3])
+
+
+@Stage
+def forward(
+    tile: Tile,
+    pieces: Integers,
+    bounds: Integers,
+    window: Integers,
+    initial: Floats,
+    transitions: Floats,
+    lattice: Floats,
+    log_likelihoods: Floats,
+    unsafe: Integers,
+) -> None:
+    """α_t = (α_{t-1} A / Σ α_{t-1}) ∘ exp gaps_t, and log_likelihoods[s] += Σ_t log Σ α_t.
+
+    A sequence in which underflow could matter is given up and marked ``unsafe``. The columns that
+    pad A hold ones, so they never seem so.
+    """
+    alpha, matrix = vectors(lattice, 1), vectors(transitions, 1)
+    for s in range(pieces[tile.first], pieces[tile.first + 1]):
+        start, first, last, _ = steps(bounds, window, s)
+        if unsafe[s] or first >= last:
+            continue
+        mass = row_total(part(alpha, first - 1, 1)) if first > start else 1.0
+        product = 1.0
+        for t in range(first, last):
+            scale, masses, too_small = 1.0 / mass, filled(alpha, 0.0), np.uint64(0)
+            for j in range(0, alpha.columns, lanes(alpha)):
+                if t == start:
+                    predicted = vectors(initial, 1)[j]
+                else:
+                    predicted = _times(part(lattice, t - 1, 1), matrix, j)
+                    too_small |= bits(predicted < _SAFE * mass)
+                gap = alpha[t, j]
+                joint = predicted * where(gap > _CUTOFF, exp(gap), 0.0) * scale
+                alpha[t, j] = joint
+                masses += joint
+            mass = total(masses)
+            if too_small or not mass >= _SAFE:
+                unsafe[s] = 1
+                break
+            product *= mass
+            if product < _FLUSH:
+                log_likelihoods[s] += math.log(product)
+                product = 1.0
+        log_likelihoods[s] += math.log(product)
+
+
+@Stage
+def backward(
+    tile: Tile,
+    pieces: Integers,
+    bounds: Integers,
+    window: Integers,
+    transitions: Floats,
+    transposed: Floats,
+    lattice: Floats,
+    unsafe: Integers,
+    repeats: Floats,
+    scratch: Floats,
+    flows: Floats,
+) -> None:
+    """γ_t = α_t ∘ A w, with w = γ_{t+1} / (α_t A), and the piece's flows[i, j] += α_t[i] · w[j].
+
+    The expected transition counts are A ∘ flows, in which sequence s counts ``repeats[s]`` times.
+    Neither the emissions nor α's scale are needed.
+    """
+    k, gamma = flows.rows // (pieces.rows - 1), vectors(lattice, 1)
+    matrix, reverse = vectors(transitions, 1), vectors(transposed, 1)
+    ratios, own = part(scratch, 2 * tile.first, 1), vectors(part(flows, tile.first * k, k), 1)
+    for s in range(pieces[tile.first], pieces[tile.first + 1]):
+        _, first, last, end = steps(bounds, window, s)
+        if unsafe[s] or first >= last:
+            continue
+        if last == end:
+            last -= 1
+            scale = 1.0 / row_total(part(gamma, last, 1))
+            for j in range(0, gamma.columns, lanes(gamma)):
+                gamma[last, j] *= scale
+        for t in range(last - 1, first - 1, -1):
+            alpha = part(lattice, t, 1)
+            for j in range(0, gamma.columns, lanes(gamma)):
+                # The reciprocal does not wait for the step before, as a division would.
+                ratio = gamma[t + 1, j] * (1.0 / _times(alpha, matrix, j))
+                vectors(ratios, 1)[j] = ratio
+                ratio *= repeats[s]
+                for i in range(k):
+                    own[i, j] += alpha[i] * ratio
+            for j in range(0, gamma.columns, lanes(gamma)):
+                gamma[t, j] *= _times(ratios, reverse, j)
+
+
+@Stage
+def viterbi(
+    tile: Tile,
+    pieces: Integers,
+    bounds: Integers,
+    window: Integers,
+    log_initial: Floats,
+    log_transitions: Floats,
+    lattice: Floats,
+    log_likelihoods: Floats,
+    scratch: Floats,
+    path: Integers,
+) -> None:
+    """δ_t[j] = max_i (δ_{t-1}[i] + log A[i, j]) + gaps_t[j]. The lattice takes the best i.
+
+    δ sheds its maximum at each step, and waits in the piece's ``scratch`` between windows. So only
+    the last sequence of a piece may be longer than a window.
+    """
+    k, own = log_transitions.rows, part(scratch, 2 * tile.first, 2)
+    choices, matrix, delta = vectors(lattice, 1), vectors(log_transitions, 1), vectors(own, 1)
+    for s in range(pieces[tile.first], pieces[tile.first + 1]):
+        start, first, last, end = steps(bounds, window, s)
+        if first >= last:
+            continue
+        if first == start:
+            for j in range(0, choices.columns, lanes(choices)):
+                delta[start & 1, j] = vectors(log_initial, 1)[j] + choices[start, j]
+            first += 1
+        shed = 0.0
+        for t in range(first, last):
+            before, top = part(own, ~t & 1, 1), 0.0
+            for j in range(0, choices.columns, lanes(choices)):
+                best, choice, top = before[0] + matrix[0, j], filled(matrix, 0.0), before[0]
+                for i in range(1, k):
+                    candidate = before[i] + matrix[i, j]
+                    choice = where(candidate > best, i, choice)
+                    best = maximum(candidate, best)
+                    top = before[i] if before[i] > top else top
+                delta[t & 1, j] = (best - top) + choices[t, j]
+                choices[t, j] = choice
+            shed += top
+        log_likelihoods[s] += shed
+        if last == end:
+            final, state = part(own, (end - 1) & 1, 1), 0
+            for i in range(k):
+                state = i if final[i] > final[state] else state
+            log_likelihoods[s] += final[state]
+            for t in range(end - 1, start, -1):
+                path[t] = state
+                state = int(lattice[t, state])
+            path[start] = state
+
+
+@routine(
+    types.Array(types.float64, 2, "C"),
+    types.Array(types.float64, 1, "C"),
+    types.Array(types.int64, 1, "C"),
+    types.int64,
+)
+def walk(cumulative: Any, uniforms: Any, states: Any, state: int) -> None:
+    """Draw each state from the row of the one before. Each row of ``cumulative`` ends at 1."""
+    for t in range(len(states)):
+        following = 0
+        while cumulative[state, following] <= uniforms[t]:
+            following += 1
+        states[t] = state = following

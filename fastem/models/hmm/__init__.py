@@ -1,0 +1,1 @@
+"""Hidden Markov models: a chain over the components of any family."""

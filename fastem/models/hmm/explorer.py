@@ -1,0 +1,157 @@
+"""Where a hidden Markov model starts, and its moves out of poor optima.
+
+Both come from the mixture of its states, with a chain counted from the labels that they give.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fastem.models.explorer import MixtureExplorer
+from fastem.models.hmm.chain import Chain
+from fastem.models.hmm.model import HiddenMarkov, HMMParameters
+from fastem.models.kmeans import Points
+from fastem.models.mixture import MixtureParameters
+from fastem.models.starts import Features, Starts, from_labels
+from fastem.sources import Random
+from fastem.sources.sequences import Sequences, positions
+
+Start = Callable[[], HMMParameters]
+
+_EXCERPT_STEPS = 64
+_FEWEST_EXCERPTS = 256
+_WORST_SHARE = 4  # one excerpt in this many is among the worst fitted, in a focused sample
+_DOUBT = 0.1  # of each starting probability, spread over all states
+_SMOOTHING = (2.0, 5.0)  # log₂ of the steps that are averaged
+_LLOYD_STEPS = 20
+
+
+@dataclasses.dataclass
+class HMMExplorer:
+    model: HiddenMarkov
+    source: Sequences
+    recipe: Starts
+    given: dict[str, np.ndarray]  # of the chain's fields
+
+    def __post_init__(self) -> None:
+        self.states = MixtureExplorer(self.model.mixture, self.recipe)
+        self.n_components = k = self.states.n_components
+        self.n_parameters = self.model.mixture.family.n_parameters + k * k
+        # Where the chain has an order, or must start as given, a sequence cannot be cut.
+        self.ordered = any(not part.all() for part in self.given.values())
+        self.keeps_whole = self.ordered or "initial" in self.model.fixed
+
+    @property
+    def sample_rows(self) -> int:
+        mean_length = self.source.n_rows // (len(self.source.bounds) - 1)
+        excerpts = _FEWEST_EXCERPTS * (mean_length if self.keeps_whole else _EXCERPT_STEPS)
+        return max(self.states.sample_rows, excerpts, 25 * self.n_components**2)
+
+    def row_work(self, params: HMMParameters) -> float:
+        return self.model.row_work(params)
+
+    @functools.cached_property
+    def _excerpts(self) -> np.ndarray:
+        return self.source.bounds if self.keeps_whole else self.source.cut(_EXCERPT_STEPS)
+
+    def draw(self, source: Any, size: int, rng: Random) -> Sequences:
+        if source.n_rows <= size:
+            return self.source
+        return self._sample(size, rng, np.zeros(0, np.int64))
+
+    def focus(self, params: HMMParameters, source: Any, sample: Any, rng: Random) -> Sequences:
+        """A sample that has the worst-fitted excerpts, where a rare state would be."""
+        bounds = self._excerpts
+        scores = self.model.mixture.row_scores(params.states, source)
+        means = np.add.reduceat(scores, bounds[:-1]) / np.diff(bounds)
+        worst = np.argsort(means, kind="stable")[: len(sample.bounds) // _WORST_SHARE]
+        return self._sample(sample.n_rows, rng, worst)
+
+    def _sample(self, size: int, rng: Random, certain: np.ndarray) -> Sequences:
+        """The ``certain`` excerpts, and one from each of equal runs of the others."""
+        weights = np.zeros(len(self._excerpts) - 1)
+        weights[certain] = 1
+        others = np.flatnonzero(weights == 0)
+        count = max(1, len(weights) * size // self.source.n_rows)
+        unit = len(others) / count
+        marks = ((np.arange(count) + rng.random(count)) * unit).astype(np.int64)
+        np.add.at(weights, others[np.minimum(marks, len(others) - 1)], unit)
+        chosen = np.flatnonzero(weights)
+        return self.source.excerpt(self._excerpts, chosen, weights[chosen])
+
+    def starts(self, sample: Any, rng: Random, racing: bool) -> Iterator[Start]:
+        """In turn, from clusters of single steps and from stretches of time."""
+        features = Features(self.model.mixture, sample.whole())
+        for turn, clusters in enumerate(self.recipe.draw(sample, features, rng, racing)):
+            yield functools.partial(self._from_clusters, sample, clusters)
+            if self.recipe.centres is None:
+                in_order = self.ordered and turn == 0
+                yield functools.partial(self._from_stretches, sample, features, rng, in_order)
+
+    def moves(
+        self, params: HMMParameters, sample: Any, rng: Random, repairs: bool
+    ) -> Iterator[Start]:
+        for move in self.states.moves(params.states, sample, rng, repairs):
+            yield functools.partial(self._from_clusters, sample, move)
+
+    def from_labels(self, sample: Sequences, labels: np.ndarray) -> HMMParameters:
+        states = self.recipe.override(from_labels(self.recipe.model, sample, labels))
+        return self.with_chain(states, sample, labels)
+
+    def with_chain(
+        self, states: MixtureParameters, sample: Sequences, labels: np.ndarray
+    ) -> HMMParameters:
+        """The given chain, or else the labels' transitions with no state ruled out anywhere."""
+        k = self.n_components
+        pairs = np.delete(labels[:-1] * k + labels[1:], sample.bounds[1:-1] - 1)
+        counts = np.bincount(pairs, minlength=k * k).reshape(k, k) + 1 / k
+        transitions = (1 - _DOUBT) * counts / counts.sum(axis=1, keepdims=True) + _DOUBT / k
+        return HMMParameters(Chain(np.full(k, 1 / k), transitions)._replace(**self.given), states)
+
+    def _from_clusters(
+        self, sample: Sequences, make: Callable[[], MixtureParameters]
+    ) -> HMMParameters:
+        states = make()
+        labels = self.recipe.model.labels(states, sample)
+        if self.ordered and self.recipe.centres is None:
+            return self.from_labels(sample, self._by_time(labels, sample))
+        return self.with_chain(states, sample, labels)
+
+    def _from_stretches(
+        self, sample: Sequences, features: Features, rng: Random, in_order: bool
+    ) -> HMMParameters:
+        """Lasting states show in moving averages, even if single steps cannot tell them apart."""
+        k = self.n_components
+        if in_order:
+            return self.from_labels(sample, (k * _progress(sample)).astype(np.int64))
+        values = features.standardised.values
+        values = np.hstack([values, np.abs(values)])  # the second half shows changes of spread
+        averages = _moving_averages(values, sample.bounds, int(2 ** rng.uniform(*_SMOOTHING)))
+        points = Points(averages - averages.mean(axis=0), features.weights)
+        labels = points.nearest(points.lloyd(points.values[points.seeds(k, rng)], _LLOYD_STEPS))
+        return self.from_labels(sample, self._by_time(labels, sample) if self.ordered else labels)
+
+    def _by_time(self, labels: np.ndarray, sample: Sequences) -> np.ndarray:
+        """The labels, renumbered from the earliest to the latest."""
+        k = self.n_components
+        sizes = np.maximum(np.bincount(labels, minlength=k), 1)
+        times = np.bincount(labels, _progress(sample), k) / sizes
+        return np.asarray(times.argsort(kind="stable").argsort()[labels])
+
+
+def _progress(sample: Sequences) -> np.ndarray:
+    """How far into its sequence each step lies, in [0, 1)."""
+    lengths = np.diff(sample.bounds)
+    return np.asarray(positions(lengths) / np.repeat(lengths, lengths))
+
+
+def _moving_averages(values: np.ndarray, bounds: np.ndarray, span: int) -> np.ndarray:
+    """The mean of about ``span`` steps around each, within its sequence."""
+    steps, lengths = np.arange(len(values)), np.diff(bounds)
+    firsts = np.maximum(steps - span // 2, np.repeat(bounds[:-1], lengths))
+    ends = np.minimum(steps + span // 2 + 1, np.repeat(bounds[1:], lengths))
+    running = np.vstack([np.zeros(values.shape[1]), np.cumsum(values, axis=0)])
+    return np.asarray((running[ends] - running[firsts]) / (ends - firsts)[:, None])

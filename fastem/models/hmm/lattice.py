@@ -1,0 +1,183 @@
+"""Takes sequences through the recursions a few at a time, on all threads.
+
+Consecutive sequences form *pieces*, one thread's task, and pieces form *groups*, which fit in the
+cache. Both depend on the lengths alone and are added up in order, so the bits never depend on the
+threads. Those only decide how many groups share a lattice, to have a piece for each.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastem.families.base import FLOAT64
+from fastem.kernels import markov, markov_logs, threads
+from fastem.kernels.stage import Stage
+from fastem.kernels.sweep import sweep
+from fastem.models.hmm.chain import Chain, PackedChain, aligned
+from fastem.sources import Batch
+from fastem.sources.sequences import Sequences
+
+_PIECE_STEPS = 1024
+_GROUP_BYTES = 4 * 2**20
+
+# Work is counted in multiply-adds.
+_STEP_LATENCY = 300
+_EXPONENTIAL = 30
+_WINDOW_WORK = 1_000_000_000  # Ctrl-C is heard between windows
+
+
+class Group(NamedTuple):
+    """Its place in a lattice."""
+
+    steps: slice
+    sequences: slice
+    pieces: slice
+
+
+class Layout(NamedTuple):
+    first_step: int
+    first_sequence: int
+    bounds: np.ndarray
+    pieces: np.ndarray
+    groups: list[Group]
+    longest: int
+
+
+def _cuts(bounds: np.ndarray, size: int) -> np.ndarray:
+    """Indices into ``bounds`` for runs of about ``size`` steps. A longer item ends its run."""
+    return np.unique(np.append(bounds.searchsorted(range(0, bounds[-1], size)), len(bounds) - 1))
+
+
+def _layouts(bounds: np.ndarray, width: int, n_threads: int) -> Iterator[Layout]:
+    pieces = _cuts(bounds, _PIECE_STEPS)
+    groups = _cuts(bounds[pieces], max(_PIECE_STEPS, _GROUP_BYTES // (8 * width))).tolist()
+    edges = groups[:1]
+    for edge in groups[1:]:
+        edges.append(edge)
+        if edge - edges[0] < n_threads and edge < groups[-1]:
+            continue
+        own = pieces[edges[0] : edge + 1]
+        own_bounds = bounds[own[0] : own[-1] + 1] - bounds[own[0]]
+        local, places = own - own[0], np.array(edges) - edges[0]
+        corners = np.transpose([own_bounds[local[places]], local[places], places]).tolist()
+        spans = [Group(*map(slice, *pair)) for pair in itertools.pairwise(corners)]
+        longest = int(np.diff(own_bounds).max())
+        yield Layout(int(bounds[own[0]]), int(own[0]), own_bounds, local, spans, longest)
+        edges = [edge]
+
+
+# Writes a batch's gaps into an array, and returns the weighted total of its steps' best scores.
+Emitter = Callable[[Batch, np.ndarray], float]
+
+
+def lattices(source: Sequences, chain: Chain, emit: Emitter) -> Iterator["Lattice"]:
+    """Lattices that hold their gaps. Each takes over the memory of the one before."""
+    packed = PackedChain(chain)
+    key = packed.width, threads.threads_for(1e18, len(source.bounds) - 1)
+    if key not in source.kept:
+        layouts = list(_layouts(source.bounds, *key))
+        height = max(int(layout.bounds[-1]) for layout in layouts)
+        source.kept[key] = layouts, aligned(height, packed.width)
+    layouts, memory = source.kept[key]
+    for layout in layouts:
+        yield Lattice(source, layout, packed, emit, memory[: layout.bounds[-1]])
+
+
+class Lattice:
+    """A number for each state and step of the sequences in progress."""
+
+    def __init__(
+        self,
+        source: Sequences,
+        layout: Layout,
+        packed: PackedChain,
+        emit: Emitter,
+        cells: np.ndarray,
+    ) -> None:
+        self.layout, self.packed, self.emit, self.cells = layout, packed, emit, cells
+        first, n_sequences = layout.first_step, len(layout.bounds) - 1
+        self.steps = slice(first, first + len(cells))
+        self.batches = [
+            source.between(first + steps.start, first + steps.stop) for steps, _, _ in layout.groups
+        ]
+        self.repeats = np.ones(n_sequences)
+        if source.weighted:
+            self.repeats[:] = source.columns["sample_weight"][first + layout.bounds[:-1]]
+        self.log_likelihoods = np.zeros(n_sequences)  # less each step's best score
+        self.unsafe = np.zeros(n_sequences, np.int64)
+        self.best_scores = self._emit_into(cells)
+
+    @property
+    def values(self) -> np.ndarray:
+        """After `backward`, each step's posterior probabilities."""
+        return self.cells[:, : self.packed.k]
+
+    def totals(self) -> Iterator[float]:
+        """Each group's log-likelihood, or that of its best paths."""
+        weighted = self.repeats * self.log_likelihoods
+        for group, best in zip(self.layout.groups, self.best_scores, strict=True):
+            yield best + float(weighted[group.sequences].sum())
+
+    def forward(self) -> None:
+        self._run(markov.forward, self.packed.linear)
+        if self.unsafe.any():
+            gaps = aligned(*self.cells.shape)
+            self._emit_into(gaps)
+            self.log_likelihoods[self.unsafe > 0] = 0
+            self._run(markov_logs.forward, {**self.packed.logarithms, "gaps": gaps}, _EXPONENTIAL)
+
+    def backward(self) -> list[Chain]:
+        """Each group's expected starts and transitions."""
+        flows = self._flows(markov.backward, self.packed.linear, 3) * self.packed.chain.transitions
+        if self.unsafe.any():
+            flows += self._flows(markov_logs.backward, self.packed.logarithms, 2 * _EXPONENTIAL)
+        starts = self.values[self.layout.bounds[:-1]] * self.repeats[:, None]
+        return [
+            Chain(starts[group.sequences].sum(axis=0), flows[group.pieces].sum(axis=0))
+            for group in self.layout.groups
+        ]
+
+    def viterbi(self, path: np.ndarray) -> None:
+        operands = {**self.packed.logarithms, "scratch": self._for_each_piece(2), "path": path}
+        self._run(markov.viterbi, operands, 3, shortest_window=_PIECE_STEPS)
+
+    def _emit_into(self, cells: np.ndarray) -> list[float]:
+        pairs = zip(self.batches, self.layout.groups, strict=True)
+        return [self.emit(batch, cells[group.steps]) for batch, group in pairs]
+
+    def _for_each_piece(self, n_rows: int) -> np.ndarray:
+        return aligned(n_rows * (len(self.layout.pieces) - 1), self.packed.width)
+
+    def _flows(self, stage: Stage, operands: dict[str, Any], cost: int) -> np.ndarray:
+        k = self.packed.k
+        flows = self._for_each_piece(k)
+        flows[:] = 0
+        more = {"flows": flows, "scratch": self._for_each_piece(2), "repeats": self.repeats}
+        self._run(stage, operands | more, cost, order=-1)
+        return flows.reshape(-1, k, self.packed.width)[:, :, :k]
+
+    def _run(
+        self,
+        stage: Stage,
+        operands: dict[str, Any],
+        cost: int = 1,
+        order: int = 1,
+        shortest_window: int = 1,
+    ) -> None:
+        """``cost`` is the work for each pair of states in a step."""
+        layout, n_pieces = self.layout, len(self.layout.pieces) - 1
+        step_work = _STEP_LATENCY + cost * self.packed.k * self.packed.width
+        size = max(_WINDOW_WORK // step_work, shortest_window)
+        operands = operands | {
+            "pieces": layout.pieces,
+            "bounds": layout.bounds,
+            "lattice": self.cells,
+            "log_likelihoods": self.log_likelihoods,
+            "unsafe": self.unsafe,
+        }
+        piece_work = step_work * min(len(self.cells) / n_pieces, max(size, _PIECE_STEPS))
+        for first in range(0, layout.longest, size)[::order]:
+            operands["window"] = np.array([first, first + size], np.int64)
+            sweep((stage,), operands, n_pieces, FLOAT64, piece_work, tile_rows=1)
