@@ -1,0 +1,1 @@
+"""Factor analysis and probabilistic PCA: x = mean + W·z + noise, with z ~ N(0, I)."""
