@@ -252,6 +252,26 @@ def test_containers(container, missing):
     assert model.components_.dtype == (np.float32 if container == "float32" else np.float64)
 
 
+@pytest.mark.parametrize(("d", "missing"), [(8, 0), (8, 0.2), (2100, 0)])
+@allow_heywood
+def test_dask(d, missing):
+    da = pytest.importorskip("dask.array")
+    X, weights = draw(120, d, missing=missing), np.arange(120) // 50  # the first block has none
+    lazy = da.from_array(X, chunks=(50, 5 * d // 8))
+    model, expected = (FactorAnalysis(2).fit(rows, sample_weight=weights) for rows in (lazy, X))
+    assert_allclose(model.transform(lazy).compute(), expected.transform(X), atol=1e-3)
+    assert_allclose(model.impute(lazy).compute(), expected.impute(X), atol=1e-3)
+    assert model.score(lazy) == pytest.approx(expected.score(X))
+
+
+def test_complete_rows_are_read_once():
+    da, reads = pytest.importorskip("dask.array"), []
+    X = draw()
+    lazy = da.from_array(X, chunks=(100, 8)).map_blocks(lambda b: reads.append(1) or b, meta=X[:0])
+    assert_allclose(PPCA(2).fit(lazy).components_, PPCA(2).fit(X).components_)
+    assert len(reads) == 3
+
+
 @with_and_without_nan
 def test_threads_do_not_change_a_bit(missing):
     X = draw(20_000, 20, missing=missing)
@@ -263,9 +283,14 @@ def test_callback_warm_start_and_numeric_tol():
     X, seen = draw(), []
     model = FactorAnalysis(2, warm_start=True)
     model.fit(X, callback=lambda copy: seen.append(copy.score(X)) or len(seen) == 3)
-    assert_allclose(seen, model.lower_bounds_)
+    assert model.n_iter_ == 3
+    assert (np.array(seen) >= model.lower_bounds_).all()
     assert model.fit(X).lower_bounds_[0] == pytest.approx(seen[-1])
     assert model.score(X) == pytest.approx(FactorAnalysis(2).fit(X).score(X), abs=1e-9)
+    stepwise = FactorAnalysis(2, warm_start=True, max_iter=1, n_init=1)
+    with pytest.warns(ConvergenceWarning):
+        scores = [stepwise.fit(X).score(X) for _ in range(4)]
+    assert np.diff(scores).min() > 0
     gains = np.diff(FactorAnalysis(2, tol=0.01).fit(X).loglike_)
     assert gains[-1] < 0.01 <= gains[:-1].min()
     with pytest.warns(ConvergenceWarning):

@@ -133,8 +133,8 @@ class _FactorEstimator(FittedFactors):
         return run
 
     def _record(self, problem: Problem, run: Run) -> Self:
-        # The last point that was scored, since nothing has checked the long step that follows it.
-        params = run.start if run.step is None else run.step.point.params
+        # No pass is left to check a long step.
+        params = run.start if run.step is None else problem.model.safe_step(run.step.point)
         dtype, limits = problem.source.float_dtype, np.finfo(FLOAT32)
         if dtype == FLOAT32 and not (
             float(limits.tiny) < params.noise.min() <= params.noise.max() < float(limits.max)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from fastem.engine.model import Point
 from fastem.estimators import arguments, inputs
 from fastem.estimators.base import EMEstimator
 from fastem.families.base import FLOAT32, FLOAT64
@@ -167,8 +168,8 @@ class FittedFactors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, EMEstimat
             "factors": rows.expected_factors(params, source, FLOAT64) - factors,
         }
         problem = Problem.of(source, q, shared_noise=False, n_powers=0, names=None)
-        model, params = dataclasses.replace(problem.model, boldness=0), problem.resume(params)
-        step = model.m_step(model.e_step(params, source)[0], params)
+        model, params = problem.model, problem.resume(params)
+        step = model.safe_step(Point.at(model, params, source))
         mean, loadings, noise = reference.em_step(
             cells, batch.weights, *dataclasses.astuple(params)
         )

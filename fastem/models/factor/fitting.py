@@ -20,7 +20,7 @@ _NARROW, _WIDEST_MATRIX = 256, 2048  # columns
 _TYPICAL_PASSES = 30
 
 # The gain, per unit of weight, that may remain. Passes over a matrix cost next to nothing.
-_MATRIX_TOL, _SWEEP_TOL = 1e-10, 1e-7
+_MATRIX_TOL, _SWEEP_TOL = 1e-10, 1e-8
 
 # A fit that is quick and inside its bounds has clear factors, and other starts find the same.
 _CLEAR_PASSES = 25

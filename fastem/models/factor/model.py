@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fastem.engine.model import Point
 from fastem.engine.run import Rule, Run, Scheme, Step, remaining_gain_below
 from fastem.exceptions import FitError
 from fastem.models.factor.values import Factors, FactorStatistics
@@ -68,7 +69,13 @@ class FactorModel:
             self._lengthened(np.maximum(noise, self.floors), params),
         )
 
+    def safe_step(self, point: Point) -> Factors:
+        """EM's own step, which cannot lower the likelihood."""
+        return dataclasses.replace(self, boldness=0).m_step(point.statistics, point.params)
+
     def _lengthened(self, noise: np.ndarray, params: Factors) -> np.ndarray:
+        if not self.boldness:
+            return noise
         stretch = np.maximum(self.boldness / self._information(params), 1)
         far = params.noise + (noise - params.noise) * stretch
         lowest = np.maximum(params.noise / _LONGEST_STEP, self._bounds(params))
@@ -140,8 +147,7 @@ def guarded(scheme: Scheme, model: Any, source: Source, params: Factors) -> Iter
             if step.point.objective < best.point.objective - model.rounding(best.point.params):
                 break
             yield (best := step)
-        point = best.point
-        params = dataclasses.replace(model, boldness=0).m_step(point.statistics, point.params)
+        params = model.safe_step(best.point)
         model = dataclasses.replace(model, boldness=model.boldness / 2)
 
 
