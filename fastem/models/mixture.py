@@ -106,6 +106,9 @@ class Mixture:
                     break
                 plan = self._plan(params, FLOAT64, family.missing)
                 continue
+            # The rows that truncation hid depend on the parameters, which a start does not have.
+            if "truncation" in plan.operands and rule not in (LABELLED, RANDOM):
+                sums = plan.operands["truncation"].with_unseen(sums)
             counts = sums["counts"]
             averages = family.averages(components, plan, counts, sums)
             plan = family.replan(components, plan, counts, averages)

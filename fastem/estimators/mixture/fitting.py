@@ -27,6 +27,7 @@ from fastem.sources import Random, Source
 
 class Fitting(MixtureState):
     _MOVES = True  # whether the search may merge, split and re-seed components
+    _STARTS = starts.Starts
 
     def fit(
         self,
@@ -143,9 +144,7 @@ class Fitting(MixtureState):
         if given.components is not None and weights is not None:
             return schedule.run(model, source, MixtureParameters.of(weights, given.components))
 
-        recipe = starts.Starts(
-            free, getattr(self, "init_params", "kmeans"), given.centres, override
-        )
+        recipe = self._STARTS(free, getattr(self, "init_params", "kmeans"), given.centres, override)
         searching = dataclasses.replace(model, rule=SOFT) if model.rule is STOCHASTIC else model
         unguided = not (given.fields or self._fixed_names() or weights is not None)
         settled = given.centres is not None or self.max_iter == 0

@@ -1,0 +1,1 @@
+"""Components of one value that may be censored and truncated."""

@@ -1,0 +1,162 @@
+"""Normal, log-normal and exponential components of a censored value."""
+
+import abc
+import dataclasses
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from scipy.special import log_ndtr, ndtri_exp
+
+from fastem.exceptions import FitError
+from fastem.families.base import EMPTY_SHARE, Family, Plan, Sums, average
+from fastem.families.censored.observation import Kernel, Observation
+from fastem.families.gaussian.family import GaussianFamily
+from fastem.families.gaussian.values import Gaussians, Moments
+from fastem.kernels import censored
+from fastem.sources import Batch, Random
+
+
+class Censored(Family):
+    """What the distributions share. Censored values count as missing data."""
+
+    kernel: ClassVar[Kernel]
+    observation: Observation
+
+    @abc.abstractmethod
+    def parameters(self, components: Any, log_weights: np.ndarray) -> np.ndarray:
+        """The table that the kernel reads."""
+
+    @abc.abstractmethod
+    def draw(self, components: Any, labels: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+        """The values at these quantiles of each label's component, within the shared window."""
+
+    def plan(
+        self, components: Any, log_weights: np.ndarray, dtype: np.dtype, missing: bool
+    ) -> Plan:
+        return self.observation.plan(self.kernel, self.parameters(components, log_weights))
+
+    def replan(self, components: Any, plan: Plan, counts: np.ndarray, averages: Any) -> None:
+        return None
+
+    def check(self, batch: Batch) -> bool:
+        self.observation.check(batch)
+        return True
+
+    def features(self, batch: Batch) -> np.ndarray:
+        return self.observation.points(batch)
+
+    def seen_weights(self, components: Any, log_weights: np.ndarray) -> np.ndarray:
+        """Each component's share of the values within the shared window."""
+        parameters = self.parameters(components, log_weights)
+        return self.observation.window_sums(self.kernel, parameters)["window_counts"]
+
+    def sample(self, components: Any, labels: np.ndarray, rng: Random) -> np.ndarray:
+        uniforms = np.maximum(rng.random(len(labels)), 2.0**-54)
+        values = self.draw(components, labels, uniforms)
+        values = np.exp(values) if self.observation.logarithmic else values
+        rows = np.tile([0.0, 0.0, -np.inf, np.inf][: self.observation.n_columns], (len(labels), 1))
+        rows[:, :2] = np.clip(values, *self.observation.limits)[:, None]
+        return rows
+
+
+@dataclasses.dataclass(frozen=True)
+class CensoredNormal(Censored, GaussianFamily):
+    """A Gaussian family of one column, with another E-step."""
+
+    kernel = Kernel(
+        censored.normal_intervals.using(first="first_values", second="second_values"),
+        (("first", 0.0), ("second", 1.0)),
+    )
+
+    observation: Observation = Observation()  # noqa: RUF009
+
+    def parameters(self, components: Gaussians, log_weights: np.ndarray) -> np.ndarray:
+        means, _, factors, log_dets, _ = components
+        return np.array([log_weights, means[:, 0], factors[:, 0], log_dets]).T
+
+    def averages(
+        self, components: Gaussians, plan: Plan, counts: np.ndarray, sums: Sums
+    ) -> Moments:
+        first, second = (average(sums[name], counts)[:, None] for name in ("first", "second"))
+        # After a long move the difference is rounding. The next step, from nearby, resolves it.
+        variances = np.maximum(second - first * first, 1e-15 * second)
+        sigmas = 1 / components.factors
+        return Moments(components.means + sigmas * first, sigmas * sigmas * variances)
+
+    def named(self, components: Gaussians) -> dict[str, Any]:
+        return {"means": components.means[:, 0], "sigmas": np.sqrt(components.covariances[:, 0])}
+
+    def draw(self, components: Gaussians, labels: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+        means, factors = components.means[labels, 0], components.factors[labels, 0]
+        a, b = (self.observation.window[:, None] - means) * factors
+        sign = np.where(a > -b, -1, 1)  # only the lower tail has accurate logarithms
+        quantiles = np.logaddexp(
+            log_ndtr(sign * a) + np.log1p(-uniforms), log_ndtr(sign * b) + np.log(uniforms)
+        )
+        return np.asarray(means + sign * ndtri_exp(quantiles) / factors)
+
+
+class Exponentials(NamedTuple):
+    rates: np.ndarray
+    collapsed: np.ndarray | bool = False
+
+
+class Means(NamedTuple):
+    means: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class CensoredExponential(Censored):
+    averages_type = Means
+    kernel = Kernel(censored.exponential_intervals.using(first="first_values"), (("first", 1.0),))
+
+    n_components: int
+    observation: Observation
+    fixed: frozenset[str] = frozenset()
+    # What only a fit needs.
+    overall_mean: float = 1.0
+    least_mean: float = 1e-150  # exact zeros would otherwise take a rate without bound
+    missing: bool = True
+
+    @property
+    def n_parameters(self) -> int:
+        return 0 if "rates" in self.fixed else self.n_components
+
+    def parameters(self, components: Exponentials, log_weights: np.ndarray) -> np.ndarray:
+        return np.array([log_weights, components.rates, np.log(components.rates)]).T
+
+    def averages(
+        self, components: Exponentials, plan: Plan, counts: np.ndarray, sums: Sums
+    ) -> Means:
+        return Means(average(sums["first"], counts) / components.rates)
+
+    def update(self, counts: np.ndarray, averages: Means, previous: Exponentials) -> Exponentials:
+        if "rates" in self.fixed:
+            return previous
+        means = np.where(counts < EMPTY_SHARE * counts.sum(), 1 / previous.rates, averages.means)
+        if not np.isfinite(means).all():
+            raise FitError("The mean of an exponential component is not finite.")
+        return Exponentials(1 / np.maximum(means, self.least_mean), means <= self.least_mean)
+
+    def neutral(self) -> Exponentials:
+        return Exponentials(np.full(self.n_components, 1 / max(self.overall_mean, self.least_mean)))
+
+    def units(self, averages: Means, components: Exponentials) -> tuple[np.ndarray, ...]:
+        return (1 / components.rates,)
+
+    def expected_log_density(
+        self, components: Exponentials, counts: np.ndarray, averages: Means
+    ) -> float:
+        return float(counts @ (np.log(components.rates) - components.rates * averages.means))
+
+    def named(self, components: Exponentials) -> dict[str, Any]:
+        return {"rates": components.rates}
+
+    def collapsed(self, components: Exponentials) -> np.ndarray | bool:
+        return components.collapsed
+
+    def draw(
+        self, components: Exponentials, labels: np.ndarray, uniforms: np.ndarray
+    ) -> np.ndarray:
+        rates, (start, stop) = components.rates[labels], self.observation.window
+        return np.asarray(start - np.log1p(uniforms * np.expm1(rates * (start - stop))) / rates)
