@@ -48,6 +48,7 @@ class MixtureState(EMEstimator, abc.ABC):
     )
     _FITTED = "weights_"
     _ALLOWS_NAN = True
+    _READS_Y = False
 
     _PARAMETERS: ClassVar[tuple[str, ...]]  # the attributes that scoring reads
 
@@ -79,6 +80,8 @@ class MixtureState(EMEstimator, abc.ABC):
     ) -> Source:
         numbers = inputs.as_numbers(X, "X", 2)
         inputs.check_columns(self, X, numbers.shape[1], reset)
+        if self._READS_Y:
+            columns["y"] = y
         return inputs.make_source(numbers, sample_weight, **columns)
 
     def _survey(self, source: Source) -> Survey:

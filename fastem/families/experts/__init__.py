@@ -1,0 +1,1 @@
+"""Linear regressions as components, under constant weights or a softmax gate."""

@@ -1,0 +1,205 @@
+"""Experts under a softmax gate. The gate has no closed form, and takes one safe step a pass."""
+
+import dataclasses
+import functools
+import math
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fastem.exceptions import FitError
+from fastem.families.base import Plan, Sums
+from fastem.families.experts import values
+from fastem.families.experts.family import ExpertFamily
+from fastem.families.experts.values import Experts, Regressions, row_dots
+from fastem.kernels import experts, products, transfer
+from fastem.kernels.machine import round_up
+from fastem.kernels.normalisers import normalise
+from fastem.products import dot
+
+_RIDGE = 1e-10  # on the curvature in standardised columns, for constant and collinear ones
+_OVERLAP = 0.1  # of the total covariance, which keeps a starting gate soft
+
+LOGITS = products.affine().using(slopes="gate_slopes", offsets="gate_levels", scores="gate")
+_NORMALISE = (transfer.unit_weights.using(weights="ones"), *normalise("gate", "ones", "scores"))
+_DERIVATIVES = (
+    experts.gate_terms,
+    experts.monomials,
+    products.cross_products.using(scores="surplus", x="design", products="gradient"),
+    products.cross_products.using(scores="rivalry", x="squares", products="rivalries"),
+)
+
+
+class GatedRegressions(NamedTuple):
+    """`Regressions`, and the gate's part of Q as a quadratic, per unit of weight.
+
+    Gates here are the coefficients of all experts but the first, less the first's, for [1, x] from
+    the frame's origin, in one row.
+    """
+
+    levels: np.ndarray
+    coef: np.ndarray
+    variances: np.ndarray
+    input_means: np.ndarray
+    input_covariances: np.ndarray
+    gate: np.ndarray  # after the step
+    gate_before: np.ndarray
+    gate_gradient: np.ndarray
+    gate_curvature: np.ndarray  # (1, m, m): minus the Hessian
+
+
+@dataclasses.dataclass(frozen=True)
+class GatedFamily(ExpertFamily):
+    """The gate takes the place of the weights, of which only a zero has any effect."""
+
+    averages_type: ClassVar[Any] = GatedRegressions
+
+    @property
+    def n_parameters(self) -> int:
+        n_gate = 0 if "gate_coef" in self.fixed else (self.n_components - 1) * (self.n_columns + 1)
+        return super().n_parameters + n_gate
+
+    def gate(self, components: Experts, log_weights: Any = None) -> np.ndarray:
+        gate = components.gate - components.gate[0]
+        gate[:, 0] += row_dots(gate[:, 1:], self.frame.origins[:-1])
+        return np.asarray(gate)
+
+    def plan(
+        self, components: Experts, log_weights: np.ndarray, dtype: np.dtype, missing: bool
+    ) -> Plan:
+        plan = super().plan(components, np.where(log_weights > -np.inf, 0, -np.inf), dtype, missing)
+        k, d = components.gate.shape
+        gate, n_pairs, n_squares = self.gate(components), k * (k - 1) // 2, d * (d + 1) // 2
+        operands = plan.operands | {
+            "gate_levels": gate[:, 0],
+            "gate_slopes": gate[:, 1:],
+            **{"ones": 1, "normaliser": 1, "normaliser_total": (1,)},
+            **{"surplus": k - 1, "design": d, "gradient": (round_up(k - 1), round_up(d))},
+            **{"rivalry": n_pairs, "squares": n_squares},
+            "rivalries": (round_up(n_pairs), round_up(n_squares)),
+        }
+        return plan._replace(
+            density=(LOGITS, *plan.density, *_NORMALISE),
+            accumulate=plan.accumulate + _DERIVATIVES,
+            operands=operands,
+            row_work=plan.row_work + k * (d + 10) + (n_pairs + 1) * n_squares / 2,
+        )
+
+    def averages(self, components: Experts, plan: Plan, counts: np.ndarray, sums: Sums) -> Any:
+        """The curvature is Σ (e_c - e_e)(e_c - e_e)ᵀ ⊗ Σ_t w·π_c·π_e·x·xᵀ over pairs of experts."""
+        (k, d), total = components.gate.shape, counts.sum()
+        pairs, squares = _triangle(k, -1), _triangle(d, 0)
+        blocks = sums["rivalries"][pairs[:, :, None, None], squares] / -total
+        own = np.arange(k)
+        blocks[own, own] = 0
+        blocks[own, own] = -blocks.sum(axis=1)
+        curvature = blocks[1:, 1:].swapaxes(1, 2).reshape(1, (k - 1) * d, -1)
+        gradient = sums["gradient"][: k - 1, :d].reshape(1, -1) / total
+        fits = super().averages(components, plan, counts, sums)
+        before = self.gate(components)[1:].reshape(1, -1)
+        return self._stepped(counts, fits, before, gradient, curvature)
+
+    def _stepped(
+        self,
+        counts: np.ndarray,
+        fits: Regressions,
+        before: np.ndarray,
+        gradient: np.ndarray,
+        curvature: np.ndarray,
+    ) -> GatedRegressions:
+        _, newton, failed = lapack.dposv(curvature[0] + np.diag(self._ridge), gradient[0])
+        if failed:
+            raise FitError("The gate's curvature is not positive definite. Rescale X.")
+        length = self._safe_length(counts, fits, newton, float(dot(newton, gradient[0])))
+        return GatedRegressions(*fits, before + length * newton, before, gradient, curvature)
+
+    def _safe_length(
+        self, counts: np.ndarray, fits: Regressions, newton: np.ndarray, slope: float
+    ) -> float:
+        """As much of Newton's step as one of two bounds proves to raise Q.
+
+        If no row's logits move apart by more than R, the curvature grows at most by the factor
+        exp(R·length). And it never exceeds half the spread of the logits' moves (Böhning, 1992).
+        """
+        moves = np.zeros((self.n_components, self.n_columns + 1))
+        moves[1:] = newton.reshape(self.n_components - 1, -1)
+        apart = np.abs(moves[:, None] - moves)
+        largest = float((apart[:, :, 0] + row_dots(apart[:, :, 1:], self.frame.reach)).max())
+        if largest <= 1:
+            return 1.0
+        moves -= moves.mean(axis=0)
+        mean, covariance = _pooled(counts, fits, between=1.0)
+        bound = np.square(moves[:, 0] + row_dots(moves[:, 1:], mean)).sum()
+        bound = (bound + np.einsum("ci,ij,cj->", moves[:, 1:], covariance, moves[:, 1:])) / 2
+        by_bound = slope / bound if bound > 0 else 0.0
+        return min(1.0, max((math.log1p(largest) + 0.5) / largest, by_bound))
+
+    @functools.cached_property
+    def _ridge(self) -> np.ndarray:
+        return np.tile(_RIDGE * np.r_[1, self.frame.scales[:-1] ** 2], self.n_components - 1)
+
+    def with_fresh_gate(self, counts: np.ndarray, averages: GatedRegressions) -> GatedRegressions:
+        """For a new partition: the gate of linear discriminant analysis, not a step from the old."""
+        means, covariance = averages.input_means, _pooled(counts, averages, between=_OVERLAP)[1]
+        centre = counts @ means / counts.sum()
+        shared = np.broadcast_to(covariance, averages.input_covariances.shape)
+        slopes = values.solve(shared, means - centre, self.frame.floors[:-1])
+        levels = np.log(counts / counts.sum() + 1e-15) - row_dots(slopes, means + centre) / 2
+        gate = np.column_stack([levels, slopes])
+        return averages._replace(gate=(gate[1:] - gate[0]).reshape(1, -1))
+
+    def update(self, counts: np.ndarray, averages: Any, previous: Experts) -> Experts:
+        components = super().update(counts, averages, previous)
+        if "gate_coef" in self.fixed:
+            return components
+        gate = np.zeros_like(previous.gate)
+        gate[1:] = averages.gate.reshape(len(gate) - 1, -1)
+        gate[:, 0] -= row_dots(gate[:, 1:], self.frame.origins[:-1])
+        return components._replace(gate=gate)
+
+    def blend(self, counts: np.ndarray, averages: Any, more_counts: np.ndarray, more: Any) -> Any:
+        """The two quadratics are added, about the point at which the newer was taken."""
+        share = more_counts.sum() / (counts.sum() + more_counts.sum())
+        moved = (more.gate_before - averages.gate_before)[0]
+        gradient = averages.gate_gradient - dot(averages.gate_curvature[0], moved)
+        return self._stepped(
+            counts + more_counts,
+            super().blend(counts, averages, more_counts, more),
+            more.gate_before,
+            (1 - share) * gradient + share * more.gate_gradient,
+            (1 - share) * averages.gate_curvature + share * more.gate_curvature,
+        )
+
+    def units(self, averages: Any, components: Experts) -> tuple[np.ndarray, ...]:
+        """Only the gate after its step is read by the M-step, so only that has a finite unit."""
+        unit = 1 / np.sqrt(averages.gate_curvature.diagonal(0, 1, 2) + self._ridge)
+        ignored = (np.full(part.shape, np.inf) for part in averages[-3:])
+        return *super().units(averages, components), unit, *ignored
+
+    def expected_log_density(self, components: Experts, counts: np.ndarray, averages: Any) -> float:
+        moved = self.gate(components)[1:].ravel() - averages.gate_before[0]
+        gain = dot(moved, averages.gate_gradient[0] - dot(averages.gate_curvature[0], moved) / 2)
+        return super().expected_log_density(components, counts, averages) + float(
+            counts.sum() * gain
+        )
+
+    def named(self, components: Experts) -> dict[str, Any]:
+        return super().named(components) | {"gate_coef": components.gate}
+
+
+def _pooled(counts: np.ndarray, fits: Any, between: float) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of x, and its covariance within experts plus a share of that between them."""
+    shares = counts / counts.sum()
+    mean = np.einsum("c,cj->j", shares, fits.input_means)
+    apart = fits.input_means - mean
+    scatters = fits.input_covariances + between * apart[:, :, None] * apart[:, None, :]
+    return mean, np.einsum("c,cij->ij", shares, scatters)
+
+
+@functools.lru_cache(maxsize=64)
+def _triangle(size: int, offset: int) -> np.ndarray:
+    """For each cell of a symmetric matrix, its place in the lower triangle, row by row."""
+    places, cells = np.zeros((size, size), np.intp), np.tril_indices(size, offset)
+    places[cells] = places.T[cells] = np.arange(len(cells[0]))
+    return places
