@@ -66,7 +66,7 @@ class Schedule:
 
 _WORTH_SAMPLING = 3  # samples' worth of rows
 _LEVEL_GROWTH = 8
-_LEVEL_BYTES = 16 * 2**20
+_LEVEL_CELLS = 1_500_000  # of a sample, with its weights and indices
 
 _RACES = ((4, 3), (2, 7))  # (starts left, passes that each has had)
 _TINY = 600  # rows times components
@@ -218,7 +218,9 @@ class Search:
                 return run.advance(schedule.rule, schedule.max_iter)
             return schedule.run(self.model, run.source, run.start)  # the same passes, now seen
         size = self.explorer.sample_rows * _LEVEL_GROWTH
-        limit = min(self.source.n_rows / _WORTH_SAMPLING, _LEVEL_BYTES / 8 / self.source.n_columns)
+        limit = min(
+            self.source.n_rows / _WORTH_SAMPLING, _LEVEL_CELLS / (self.source.n_columns + 3)
+        )
         while size <= limit:
             run = self._next_level(run, size)
             size *= _LEVEL_GROWTH

@@ -25,7 +25,7 @@ _INSPECT = (
 )
 _OVERLAY = (*SOFT, *LABELLED)
 
-_IDLE_LOSS = 1e-3  # a row: a component that is worth less than this has a twin
+_IDLE_LOSS = 0.02  # a row: a component that is worth less than this has a twin
 _AXIS_ROWS = 1024
 _POWER_STEPS = 6
 _GAUSSIAN_SPLIT_LOSS = math.log(2) + math.log(1 - 2 / math.pi) / 2  # of halving a true Gaussian

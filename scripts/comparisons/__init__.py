@@ -1,4 +1,8 @@
-"""Each module here that has a `run` function is a sub-command of `compare.py`."""
+"""Each module here that has a `run` function is a sub-command of `compare.py`.
+
+It has a one-line docstring and `run(**options) -> Report`. If it has options, its `OPTIONS` maps
+each flag to the arguments of `ArgumentParser.add_argument`.
+"""
 
 import importlib
 import pkgutil

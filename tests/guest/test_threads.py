@@ -1,0 +1,201 @@
+"""Threads, forks and interrupts, in processes of their own."""
+
+import os
+import signal
+
+import numba
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from fastem import GaussianMixture
+from fastem.kernels import sweep, threads
+from tests.gaussian.data import COVARIANCE_TYPES, clusters, quiet_fit, with_gaps
+
+from .process import PRELUDE, finish, launch, run
+
+pytestmark = pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
+both_layers = pytest.mark.parametrize("layer", ["omp", "workqueue"])
+
+HOST_KERNEL = """
+import numba
+
+@numba.njit(parallel=True, nogil=True)
+def host_kernel(n):
+    total = 0.0
+    for i in numba.prange(n):
+        total += i
+    return total
+
+def in_child(function):
+    import multiprocessing
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.apply_async(function).get(200)
+"""
+
+
+@pytest.mark.parametrize("kind", COVARIANCE_TYPES)
+@pytest.mark.parametrize("algorithm", ["auto", "stochastic"])
+def test_the_bits_do_not_depend_on_threads_or_waves(monkeypatch, kind, algorithm):
+    X, _ = clusters(60_001, 6, 4, spread=1)
+    X = with_gaps(X, 0.05) if kind == "diag" else X
+
+    def fit():
+        model = GaussianMixture(
+            4, covariance_type=kind, algorithm=algorithm, random_state=0, max_iter=6
+        )
+        return quiet_fit(model, X).covariances_
+
+    expected = fit()
+    monkeypatch.setattr(threads._process, "pool_rests_until", np.inf)
+    monkeypatch.setattr(threads._process, "quota", 64)
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 64)
+    monkeypatch.setattr(sweep, "_WAVE_BYTES", 1)
+    for n_threads in (1, 3, 7):
+        monkeypatch.setattr(threads, "thread_limit", lambda _, n=n_threads: n)
+        assert_array_equal(fit(), expected)
+
+
+def test_large_input_has_blocks_for_many_cores_and_bounded_sums():
+    rows = sweep._block_rows(1_000_000, 256, 16 * 108, n_sums=1200)
+    assert 1_000_000 / rows > 3 * 64
+    with threads.team(None):
+        n_threads, wave = sweep._wave(n_blocks=1000, block_work=1e7, n_sums=64 * 512 * 512)
+    assert wave == n_threads
+
+
+@both_layers
+def test_concurrent_callers_and_a_busy_host_kernel(tmp_path, layer):
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        expected = fit()
+        assert numba.threading_layer() == os.environ["NUMBA_THREADING_LAYER"]
+        host_kernel(1)
+        with ThreadPoolExecutor(5) as pool:
+            host = pool.submit(lambda: [host_kernel(10**6) for _ in range(200)])
+            print(set(pool.map(lambda _: fit(), range(24))) == {expected}, len(host.result()))
+    """
+    assert (
+        run(tmp_path, code, prelude=PRELUDE + HOST_KERNEL, NUMBA_THREADING_LAYER=layer)
+        == "True 200"
+    )
+
+
+@both_layers
+def test_forked_and_spawned_children_and_joblib_workers(tmp_path, layer):
+    code = """
+        import joblib, multiprocessing, threading
+        expected = fit()
+        busy = threading.Thread(target=fit, kwargs={"max_iter": 200})
+        busy.start()
+        found = [in_child(fit)]
+        busy.join()
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            found.append(pool.apply(fit))
+        for backend in ("loky", "threading"):
+            found += joblib.Parallel(2, backend=backend)(joblib.delayed(fit)() for _ in range(2))
+        print(found.count(expected))
+    """
+    assert run(tmp_path, code, prelude=PRELUDE + HOST_KERNEL, NUMBA_THREADING_LAYER=layer) == "6"
+
+
+def test_a_child_may_be_the_first_to_import_after_the_host_used_openmp(tmp_path):
+    code = "host_kernel(100); print(in_child(fit) == fit())"
+    assert run(tmp_path, code, prelude=PRELUDE + HOST_KERNEL, NUMBA_THREADING_LAYER="omp") == "True"
+
+
+def test_a_fork_during_a_compile_does_not_hang(tmp_path):
+    code = """
+        import threading, time, fastem.kernels.compiler
+        from numba.core.compiler_lock import global_compiler_lock
+        started = threading.Event()
+        def compile_slowly():
+            with global_compiler_lock:
+                started.set()
+                time.sleep(0.5)
+        threading.Thread(target=compile_slowly).start()
+        started.wait()
+        print(in_child(fit) == fit())
+    """
+    assert run(tmp_path, code, prelude=PRELUDE + HOST_KERNEL) == "True"
+
+
+@both_layers
+def test_no_setting_changes_and_no_thread_is_left(tmp_path, layer):
+    code = """
+        import atexit, multiprocessing, threading, numba, sklearn.mixture, threadpoolctl
+        def settings():
+            blas = [pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]
+            return dict(os.environ), np.geterr(), np.random.get_state()[1].tolist(), blas, threading.active_count()
+        before = settings()
+        fit(X[:100])
+        fit(n_jobs=1)
+        try:
+            sys.exit(f"serial fits started {numba.threading_layer()}")
+        except ValueError:
+            pass
+        expected = fit()
+        assert settings() == before
+        multiprocessing.set_start_method("spawn")
+        numba.set_num_threads(1)
+        fit()
+        atexit.register(lambda: print(numba.get_num_threads(), fit() == expected))
+    """
+    assert run(tmp_path, code, NUMBA_THREADING_LAYER=layer) == "1 True"
+
+
+@pytest.mark.parametrize(
+    ("setup", "environment"),
+    [
+        ("", {"NUMBA_NUM_THREADS": 1}),
+        ("", {"OMP_NUM_THREADS": 1}),
+        ("", {"LOKY_MAX_CPU_COUNT": 1}),  # joblib reads it where it reads a container's quota
+        ("fit(); os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", {}),
+    ],
+)
+def test_limits_on_threads_are_honoured(tmp_path, setup, environment):
+    code = f"""
+        from fastem.kernels import threads
+        {setup}
+        used, run = set(), threads.run
+        threads.run = lambda *arguments: (used.add(arguments[-1]), run(*arguments))
+        fit()
+        print(used)
+    """
+    assert run(tmp_path, code, **environment) == "{1}"
+
+
+def test_n_jobs_counts_as_in_joblib(monkeypatch):
+    monkeypatch.setattr(threads._process, "quota", 8)
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 16)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert [threads.thread_limit(n) for n in (None, 3, 99, -1, -2, -99)] == [8, 3, 8, 8, 7, 1]
+    with (
+        threads._free_cores(6) as first,
+        threads._free_cores(6) as second,
+        threads._free_cores(6) as third,
+    ):
+        assert (first, second, third) == (6, 2, 1)
+
+
+@both_layers
+def test_ctrl_c_stops_a_fit_inside_a_pass(tmp_path, layer):
+    code = """
+        import fastem, signal
+        from fastem.kernels import threads
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        fit()
+        endless = np.broadcast_to(X[0], (10**12, 5))  # one pass would take hours
+        run = threads.run
+        threads.run = lambda *arguments: (print(flush=True), run(*arguments))
+        try:
+            fastem.GaussianMixture().fit(X).score(endless)
+        except KeyboardInterrupt:
+            print("interrupted", fit()[:0])
+    """
+    process = launch(tmp_path, code, NUMBA_THREADING_LAYER=layer)
+    for _ in range(40):  # well into the long pass
+        process.stdout.readline()
+    process.send_signal(signal.SIGINT)
+    assert finish(process) == "interrupted"
