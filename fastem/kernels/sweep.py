@@ -36,7 +36,9 @@ _BLOCKS_WANTED = 256  # a few for each of 64 cores
 _MIN_BLOCK_WORK = 300_000
 _MAX_BLOCK_WORK = 200_000_000
 _WORK_PER_SUM = 1500  # of a block, so that clearing and merging its sums costs a few percent
+_WORK_PER_BUFFER_ROW = 3  # for moving the data, which counts where little is done with it
 _WAVE_WORK_PER_THREAD = 1_000_000_000  # Ctrl-C is heard between waves
+_LONGEST_WORK = 5_000_000_000
 _WAVE_BYTES = 8 * 2**20
 _MAX_WAVE_BYTES = 2**30  # gives up threads, if one block each is more than this
 
@@ -192,7 +194,7 @@ class _Program:
 
 def _block_rows(n_rows: int, tile_rows: int, row_work: float, n_sums: int) -> int:
     work = min(n_rows * row_work / _BLOCKS_WANTED, _MAX_BLOCK_WORK)
-    work = max(work, _MIN_BLOCK_WORK, min(_WORK_PER_SUM * n_sums, n_rows * row_work / 8))
+    work = max(work, _MIN_BLOCK_WORK, min(_WORK_PER_SUM * n_sums, n_rows * row_work / 8, _LONGEST_WORK))
     return round_up(math.ceil(work / row_work), tile_rows)
 
 
@@ -225,6 +227,7 @@ def sweep(
 
     n_sums, panel = program.n_sums, PANEL_BYTES // dtype.itemsize
     tile_rows = tile_rows or min(program.tile_rows, (n_rows + panel) & -panel)
+    row_work += _WORK_PER_BUFFER_ROW * program.buffer_rows
     if n_rows * row_work <= _MIN_BLOCK_WORK:
         block_rows, n_threads, wave = n_rows, 1, 1
     else:

@@ -37,7 +37,7 @@ class _Copier:
         )
         self.first, self.n_rows = values[2:]
         self.dtype, self.outer, self.inner = dtype, numba.from_dtype(dtype), buffer.dtype
-        self.lanes = REGISTER_BYTES // buffer.itemsize
+        self.lanes = max(4, REGISTER_BYTES // buffer.itemsize)  # no fewer than a block has columns
 
     def emit(self) -> None:
         builder, array, size = self.builder, self.array, _I64(self.dtype.itemsize)

@@ -187,15 +187,15 @@ def test_ctrl_c_stops_a_fit_inside_a_pass(tmp_path, layer):
         signal.signal(signal.SIGINT, signal.default_int_handler)
         fit()
         endless = np.broadcast_to(X[0], (10**12, 5))  # one pass would take hours
-        run = threads.run
+        model, run = fastem.GaussianMixture().fit(X), threads.run
         threads.run = lambda *arguments: (print(flush=True), run(*arguments))
         try:
-            fastem.GaussianMixture().fit(X).score(endless)
+            model.score(endless)
         except KeyboardInterrupt:
             print("interrupted", fit()[:0])
     """
     process = launch(tmp_path, code, NUMBA_THREADING_LAYER=layer)
-    for _ in range(40):  # well into the long pass
+    for _ in range(3):  # well into the long pass
         process.stdout.readline()
     process.send_signal(signal.SIGINT)
     assert finish(process) == "interrupted"

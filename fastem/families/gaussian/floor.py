@@ -17,7 +17,7 @@ from fastem.families.gaussian.values import (
     from_axes,
 )
 from fastem.families.survey import Survey
-from fastem.kernels.cholesky import RESOLVED
+from fastem.kernels.cholesky import RESOLVED, factorise
 
 _FLOOR_FRACTION = 1e-6  # of the variance within a component
 _RESTING = 1.001  # floors
@@ -102,7 +102,12 @@ class Floor:
             return np.maximum(covariances, floors), np.any(resting & varying, axis=1)
         roots = np.sqrt(floors)
         scales = roots[:, :, None] * roots[:, None, :]
-        values, axes = np.linalg.eigh(covariances / scales)
+        # In floors, eigenvalues span many orders. Inverted, the small ones are the accurate ones.
+        factors, log_dets, _ = factorise(covariances / scales + np.eye(len(roots[0])))
+        if not np.isfinite(log_dets).all():
+            raise FitError(ILL_DEFINED)
+        inverses, axes = np.linalg.eigh(factors.swapaxes(1, 2) @ factors)
+        values = 1 / np.maximum(inverses, 0.1) - 1
         varying = data.along(axes / roots[:, :, None]) > _VARYING
         # Adding only what is lacking leaves the well-resolved directions their precision.
         lacking = from_axes(axes, np.maximum(1 - values, 0)) * scales
