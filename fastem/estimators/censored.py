@@ -2,10 +2,13 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from fastem.engine.acceleration import accelerated
+from fastem.engine.run import Scheme
 from fastem.estimators import arguments, inputs
 from fastem.estimators.base import public
 from fastem.estimators.mixture.scoring import Criteria, DensityMixture
@@ -23,8 +26,9 @@ from fastem.families.gaussian.structures import STRUCTURES
 from fastem.families.gaussian.values import Gaussians, Moments
 from fastem.families.survey import Survey
 from fastem.models.mixture import Mixture, MixtureParameters
+from fastem.models.truncated import through_truncation
 from fastem.reference import censored as reference
-from fastem.sources import Batch, Source
+from fastem.sources import Batch, Random, Source
 
 _NAMES = {
     "normal": ("means", "sigmas"),
@@ -50,7 +54,8 @@ class CensoredMixture(DensityMixture, Criteria):
         ``(start, stop)``: values outside these limits never reach the data. Each is None, a number,
         or an array with an entry for each row of ``X``. With ``"columns"``, the limits of each row
         are two more columns of ``X``, and so follow it into folds, batches and new data.
-    weights_init, means_init, sigmas_init, rates_init : array-like of shape (n_components,), optional
+    weights_init, means_init, sigmas_init, rates_init : array-like, optional
+        Each of shape (n_components,).
     fixed : collection of {"weights", "means", "sigmas", "rates"}, default=()
         Hold these at their starting values.
     tol, max_iter, n_init, algorithm, random_state, warm_start, verbose, n_jobs
@@ -226,6 +231,13 @@ class CensoredMixture(DensityMixture, Criteria):
 
     def _check_width(self, family: Any, source: Source) -> None:
         """`_source` has checked it."""
+
+    def _accelerated(self) -> Scheme:
+        return through_truncation
+
+    def _scheme(self, rng: Callable[[], Random], n_parameters: int) -> Scheme:
+        scheme = super()._scheme(rng, n_parameters)
+        return self._accelerated() if scheme is accelerated else scheme
 
     def _survey(self, source: Source) -> Survey:
         return self._observation().survey(source)

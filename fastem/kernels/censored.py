@@ -79,8 +79,8 @@ def _logarithm(end: Any) -> Any:
 def bounds_stage(positive: bool, logarithmic: bool, per_row: bool) -> Stage:
     """Cuts the ends in ``raw`` to their truncation window, and takes logarithms if asked to.
 
-    The window is rows 2 and 3 of ``raw`` if ``per_row``, and else ``limits``. ``row_offsets`` is the
-    log Jacobian of an exact value, and NaN for a row that is not valid. ``x`` has a point that
+    The window is rows 2 and 3 of ``raw`` if ``per_row``, and else ``limits``. ``row_offsets`` is
+    the log Jacobian of an exact value, and NaN for a row that is not valid. ``x`` has a point that
     stands for the row, then its two ends, each NaN where unknown.
     """
 

@@ -99,11 +99,10 @@ def from_inputs(family: ExpertFamily, params: MixtureParameters, source: Source,
     """What X alone tells of each row: the "gate" (n, k), or the "mean" of y (n,)."""
     (k, p), (coef, intercept, *_) = params.components.coef.shape, params.components
     gate, origins = family.gate(params.components, params.log_weights), family.frame.origins
-    operands = {"raw": p, "x": p, "gate": k, "scores": k, "mean": 1, "weights": 1} | {
-        **{"row_scores": 1, "objective": (1,), "cutoffs": np.full(k, -707.0)},
-        **{"origin": origins[:-1], "gate_levels": gate[:, 0], "gate_slopes": gate[:, 1:]},
-        **{"slopes": coef, "offsets": family.levels(intercept, coef) + origins[-1]},
-    }
+    operands: dict[str, Any] = {"raw": p, "x": p, "gate": k, "scores": k, "mean": 1, "weights": 1}
+    operands |= {"row_scores": 1, "objective": (1,), "cutoffs": np.full(k, -707.0)}
+    operands |= {"origin": origins[:-1], "gate_levels": gate[:, 0], "gate_slopes": gate[:, 1:]}
+    operands |= {"slopes": coef, "offsets": family.levels(intercept, coef) + origins[-1]}
     stages = (*_GATE, *(_MEAN if what == "mean" else ()), transfer.store.using(values=what))
     write = functools.partial(_write, family, stages, operands)
     return source.transform(write, () if what == "mean" else (k,), FLOAT64)

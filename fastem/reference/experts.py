@@ -48,7 +48,7 @@ def least_squares(X: np.ndarray, y: np.ndarray, responsibilities: np.ndarray) ->
 def gate_derivatives(
     X: np.ndarray, responsibilities: np.ndarray, gate: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The gradient and minus the Hessian of the mean of Σ_c r_c log π_c, in the gate's free rows."""
+    """The gradient and minus the Hessian of the mean of Σ r log π, in the gate's free rows."""
     design, weights = with_ones(X), responsibilities.sum(axis=1) / responsibilities.sum()
     pi, free = softmax(design @ gate.T, axis=1), range(1, len(gate))
     gradient = (responsibilities / responsibilities.sum() - weights[:, None] * pi).T @ design
@@ -85,7 +85,7 @@ def gate_step(
 def em_step(
     X: np.ndarray, y: np.ndarray, experts: Experts, mixing: np.ndarray
 ) -> tuple[float, Experts, np.ndarray]:
-    """The mean log-likelihood, then the experts and the ``mixing``, weights or a gate, after a step."""
+    """The mean log-likelihood, then the next experts and ``mixing``: weights or a gate."""
     densities = log_densities(X, y, experts)
     if mixing.ndim == 1:
         log_likelihoods, responsibilities = e_step(densities, mixing)

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from fastem.engine import online, schemes
 from fastem.engine.acceleration import accelerated
-from fastem.engine.run import Run
+from fastem.engine.run import Run, Scheme
 from fastem.engine.search import Schedule, Search
 from fastem.estimators import arguments, inputs
 from fastem.estimators.arguments import is_auto
@@ -107,6 +107,10 @@ class Fitting(MixtureState):
         record(self, run)
         return run
 
+    def _accelerated(self) -> Scheme:
+        """The fastest scheme whose objective never falls."""
+        return accelerated
+
     def _check_size(self, source: Source) -> None:
         if source.n_rows < 2:
             raise ValueError(
@@ -154,7 +158,7 @@ class Fitting(MixtureState):
             MixtureExplorer(searching, recipe),
             schedule,
             rng(),
-            schemes.plain if model.rule is HARD else accelerated,
+            schemes.plain if model.rule is HARD else self._accelerated(),
             converge_on_samples=is_auto(self.tol) and not settled and self.algorithm != "online",
             repair=unguided and not settled and k > 1 and self._MOVES and self._may_repair(),
         )

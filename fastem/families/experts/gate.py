@@ -74,11 +74,12 @@ class GatedFamily(ExpertFamily):
         operands = plan.operands | {
             "gate_levels": gate[:, 0],
             "gate_slopes": gate[:, 1:],
-            **{"ones": 1, "normaliser": 1, "normaliser_total": (1,)},
-            **{"surplus": k - 1, "design": d, "gradient": (round_up(k - 1), round_up(d))},
-            **{"rivalry": n_pairs, "squares": n_squares},
+            "gradient": (round_up(k - 1), round_up(d)),
             "rivalries": (round_up(n_pairs), round_up(n_squares)),
+            "normaliser_total": (1,),
         }
+        operands |= {"surplus": k - 1, "design": d, "rivalry": n_pairs, "squares": n_squares}
+        operands |= {"ones": 1, "normaliser": 1}
         return plan._replace(
             density=(LOGITS, *plan.density, *_NORMALISE),
             accumulate=plan.accumulate + _DERIVATIVES,
@@ -140,7 +141,7 @@ class GatedFamily(ExpertFamily):
         return np.tile(_RIDGE * np.r_[1, self.frame.scales[:-1] ** 2], self.n_components - 1)
 
     def with_fresh_gate(self, counts: np.ndarray, averages: GatedRegressions) -> GatedRegressions:
-        """For a new partition: the gate of linear discriminant analysis, not a step from the old."""
+        """For a new partition: the gate of linear discriminant analysis, whatever it was."""
         means, covariance = averages.input_means, _pooled(counts, averages, between=_OVERLAP)[1]
         centre = counts @ means / counts.sum()
         shared = np.broadcast_to(covariance, averages.input_covariances.shape)
