@@ -14,10 +14,10 @@ from fastem.sources import Source
 
 def as_means(value: Any, k: int, d: int | None, name: str, bounded: bool = False) -> Means:
     """Rates, or probabilities if ``bounded``, of shape (k, d). One column may be given as (k,)."""
-    shape = np.shape(value)
-    if len(shape) == 1 and d in (1, None):
-        value, shape = np.asarray(value)[:, None], (*shape, 1)
-    values = arguments.as_floats(value, (k, d or max((*shape[-1:], 1))), name)
+    cells = value if isinstance(value, np.ndarray) else np.array(value, object)
+    if cells.ndim == 1 and d in (1, None):
+        cells = cells[:, None]
+    values = arguments.as_floats(cells, (k, d or max((*cells.shape[-1:], 1))), name)
     largest = 1 if bounded else LARGEST_COUNT
     if values.min() < 0 or values.max() > largest:
         index = np.argwhere((values < 0) | (values > largest))[0].tolist()

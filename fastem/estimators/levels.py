@@ -7,7 +7,7 @@ Any other column is replaced by the positions of its values among its categories
 import functools
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
@@ -52,7 +52,7 @@ def encode(estimator: Any, X: Any, reset: bool) -> Any:
 def fitted_categories(estimator: Any, d: int) -> Categories:
     categories = [np.asarray(column) for column in estimator.categories_]
     if len(categories) != d or not all(c.ndim == 1 and c.size for c in categories):
-        raise ValueError(f"categories_ should hold a 1-D array for each of the {d} columns.")
+        raise ValueError("categories_ and probs_ should each hold an array for each column.")
     return categories
 
 
@@ -102,11 +102,10 @@ class _Column:
 
     def categories(self) -> np.ndarray:
         """Sorted, with numbers before text. A pandas categorical keeps its own order."""
-        if self.ordered:
-            return _as_array(self.distinct)
-        return _as_array(
-            sorted(self.distinct, key=lambda v: ("" if isinstance(v, Real) else str(type(v)), v))
-        )
+        found = [value for value in self.distinct if value not in (-np.inf, np.inf)]
+        if not self.ordered:
+            found.sort(key=lambda v: ("" if isinstance(v, Real) else str(type(v)), v))
+        return _as_array(found)
 
     def as_numbers(self, categories: np.ndarray, name: Any) -> np.ndarray:
         index = {level: i for i, level in enumerate(categories.tolist())}
@@ -168,14 +167,8 @@ def _found(table: Any) -> Categories:
         categories = [np.unique(np.concatenate(parts)) for parts in batches]
     for j, column in enumerate(categories):
         if not len(column):
-            _refuse_column(j, "has no observed value: every cell is NaN")
-        if column.dtype.kind == "f" and np.isinf(column).any():
-            _refuse_column(j, "contains infinity, which is no level")
+            raise ValueError(f"Column {j} of X has no observed value: every cell is NaN.")
     return categories
-
-
-def _refuse_column(j: int, problem: str) -> NoReturn:
-    raise ValueError(f"Column {j} of X {problem}.")
 
 
 def _distinct(batch: Batch) -> Categories:
@@ -194,7 +187,7 @@ def _distinct(batch: Batch) -> Categories:
 
 def _observed(column: np.ndarray) -> np.ndarray:
     values = np.unique(column)
-    return np.asarray(values[values == values])
+    return np.asarray(values[np.isfinite(values)])
 
 
 def _checked(given: Any, d: int, name: str) -> Categories:

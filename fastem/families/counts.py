@@ -111,7 +111,10 @@ class CountFamily(DiscreteFamily):
         return missing
 
     def _refuse(self, batch: Batch) -> None:
-        refuse_cells(batch, lambda p: p.X < 0, "a negative count. Negative values in data")
+        try:
+            refuse_cells(batch, lambda piece: piece.X < 0, "a negative count")
+        except ValueError as error:  # scikit-learn's words come first
+            raise ValueError(f"Negative values in data. {error}") from None
         problem = f"a count that is infinite or above {LARGEST_COUNT:g}"
         refuse_cells(batch, lambda piece: np.float64(LARGEST_COUNT) < piece.X, problem)
         refuse_cells(batch, lambda p: p.X % 1 > 0, "a count that is not a whole number")
@@ -187,7 +190,7 @@ class BinomialFamily(CountFamily):
     def _refuse(self, batch: Batch) -> None:
         if self.n_trials == 1:
             problem = "a value other than 0 and 1"
-            refuse_cells(batch, lambda p: (p.X != 0) & (p.X != 1) & ~np.isnan(p.X), problem)
+            refuse_cells(batch, lambda p: (p.X > 0) & (p.X != 1), problem)
         super()._refuse(batch)
         if self.n_trials is None:
             problem = f"a value that is not a whole number from 0 to {LARGEST_COUNT:g}"

@@ -9,7 +9,7 @@ import numpy as np
 from fastem.families.base import EMPTY_SHARE, Family, average, blend_share
 
 # A rate or probability of 0 is scored as this, so an impossible row still has a best component.
-SMALLEST = 1e-200
+SMALLEST = 1e-280  # its logarithm is below the cutoff of a responsibility, so a fit keeps the 0
 
 _RETREAT = 0.2  # of its distance from a bound, left to a parameter that was extrapolated past it
 _LIFT = 0.1  # of the overall mean

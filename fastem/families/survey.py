@@ -61,7 +61,7 @@ def _observed_row(sample: Batch) -> np.ndarray:
     if not np.isfinite(row).all():
         usable = np.isfinite(sample.X) & (sample.weights > 0)[:, None]
         row = sample.X[usable.argmax(axis=0), np.arange(len(row))]
-    return np.where(np.isfinite(row), row, 0.0)
+    return np.where(np.isfinite(row), row, 0.0).astype(np.float64)
 
 
 def _survey_batch(origin: np.ndarray, batch: Batch) -> Sums:
@@ -75,7 +75,7 @@ def _survey_batch(origin: np.ndarray, batch: Batch) -> Sums:
 
 
 def has_missing(batch: Batch) -> bool:
-    return bool(np.isnan(batch.X.min()))
+    return batch.X.dtype.kind == "f" and bool(np.isnan(batch.X.min()))
 
 
 def refuse_missing(batch: Batch) -> None:

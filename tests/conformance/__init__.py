@@ -1,0 +1,1 @@
+"""What every mixture must do. A new mixture joins by adding an entry to `cases.CASES`."""
