@@ -25,7 +25,7 @@ from fastem.kernels.vector import bits, maximum, registers, total, where
 # predicted probability is above _SAFE, what was dropped is under 1e-140 / _SAFE² of each of them.
 _CUTOFF = -322.0
 _SAFE = 1e-60
-_FLUSH = 1e-200  # a running product that one more factor cannot take out of range
+_RESCALE = 1e-40  # α is left to shrink this far, so that most steps wait for no division
 
 
 def lattice_width(k: int) -> int:
@@ -96,39 +96,38 @@ def forward(
     log_likelihoods: Floats,
     unsafe: Integers,
 ) -> None:
-    """α_t = (α_{t-1} A / Σ α_{t-1}) ∘ exp gaps_t, and log_likelihoods[s] += Σ_t log Σ α_t.
+    """α_t = α_{t-1} A ∘ exp gaps_t. Each factor that is taken out goes to log_likelihoods[s].
 
     A sequence in which underflow could matter is given up and marked ``unsafe``. The columns that
     pad A hold ones, so they never seem so.
     """
     alpha, matrix = vectors(lattice, 1), vectors(transitions, 1)
     for s in range(pieces[tile.first], pieces[tile.first + 1]):
-        start, first, last, _ = steps(bounds, window, s)
+        start, first, last, end = steps(bounds, window, s)
         if unsafe[s] or first >= last:
             continue
         mass = row_total(part(alpha, first - 1, 1)) if first > start else 1.0
-        product = 1.0
         for t in range(first, last):
-            scale, masses, too_small = 1.0 / mass, filled(alpha, 0.0), np.uint64(0)
+            least, masses, too_small = _SAFE * mass, filled(alpha, 0.0), np.uint64(0)
             for j in range(0, alpha.columns, lanes(alpha)):
                 if t == start:
                     predicted = vectors(initial, 1)[j]
                 else:
                     predicted = _times(part(lattice, t - 1, 1), matrix, j)
-                    too_small |= bits(predicted < _SAFE * mass)
+                    too_small |= bits(predicted < least)
                 gap = alpha[t, j]
-                joint = predicted * where(gap > _CUTOFF, exp(gap), 0.0) * scale
+                joint = predicted * where(gap > _CUTOFF, exp(gap), 0.0)
                 alpha[t, j] = joint
                 masses += joint
             mass = total(masses)
-            if too_small or not mass >= _SAFE:
+            if too_small or not mass >= least:
                 unsafe[s] = 1
                 break
-            product *= mass
-            if product < _FLUSH:
-                log_likelihoods[s] += math.log(product)
-                product = 1.0
-        log_likelihoods[s] += math.log(product)
+            if mass < _RESCALE or t == end - 1:
+                log_likelihoods[s] += math.log(mass)
+                for j in range(0, alpha.columns, lanes(alpha)):
+                    alpha[t, j] *= 1.0 / mass
+                mass = row_total(part(alpha, t, 1))
 
 
 @Stage
@@ -150,27 +149,24 @@ def backward(
     The expected transition counts are A ∘ flows, in which sequence s counts ``repeats[s]`` times.
     Neither the emissions nor α's scale are needed.
     """
-    k, gamma = flows.rows // (pieces.rows - 1), vectors(lattice, 1)
+    height, gamma = transitions.rows, vectors(lattice, 1)
     matrix, reverse = vectors(transitions, 1), vectors(transposed, 1)
-    ratios, own = part(scratch, 2 * tile.first, 1), vectors(part(flows, tile.first * k, k), 1)
+    ratios = part(scratch, 2 * tile.first, 1)
+    own = vectors(part(flows, tile.first * height, height), 1)
     for s in range(pieces[tile.first], pieces[tile.first + 1]):
         _, first, last, end = steps(bounds, window, s)
         if unsafe[s] or first >= last:
             continue
-        if last == end:
-            last -= 1
-            scale = 1.0 / row_total(part(gamma, last, 1))
-            for j in range(0, gamma.columns, lanes(gamma)):
-                gamma[last, j] *= scale
-        for t in range(last - 1, first - 1, -1):
+        for t in range(min(last, end - 1) - 1, first - 1, -1):  # the last α is already γ
             alpha = part(lattice, t, 1)
             for j in range(0, gamma.columns, lanes(gamma)):
                 # The reciprocal does not wait for the step before, as a division would.
                 ratio = gamma[t + 1, j] * (1.0 / _times(alpha, matrix, j))
                 vectors(ratios, 1)[j] = ratio
                 ratio *= repeats[s]
-                for i in range(k):
-                    own[i, j] += alpha[i] * ratio
+                for i in range(0, height, BLOCK):
+                    for p in range(BLOCK):
+                        own[i + p, j] += alpha[i + p] * ratio
             for j in range(0, gamma.columns, lanes(gamma)):
                 gamma[t, j] *= _times(ratios, reverse, j)
 

@@ -95,11 +95,9 @@ def backward(
 ) -> None:
     """ξ[i, j] = γ_{t+1}[j] · α_t[i] A[i, j] / (α_t A)[j] adds to the flows, and γ_t = Σ_j ξ."""
     k, gamma, matrix = log_transitions.rows, vectors(lattice, 1), vectors(log_transitions, 1)
-    own = vectors(part(flows, tile.first * k, k), 1)
-    bests, ratios = (
-        vectors(part(scratch, 2 * tile.first, 1), 1),
-        vectors(part(scratch, 2 * tile.first + 1, 1), 1),
-    )
+    own = vectors(part(flows, tile.first * (flows.rows // (pieces.rows - 1)), k), 1)
+    bests = vectors(part(scratch, 2 * tile.first, 1), 1)
+    ratios = vectors(part(scratch, 2 * tile.first + 1, 1), 1)
     for s in range(pieces[tile.first], pieces[tile.first + 1]):
         _, first, last, end = steps(bounds, window, s)
         if not unsafe[s] or first >= last:

@@ -1,5 +1,6 @@
 """The hidden Markov models."""
 
+from fastem.estimators.hmm.discrete import CategoricalHMM, PoissonHMM
 from fastem.estimators.hmm.gaussian import GaussianHMM
 
-__all__ = ["GaussianHMM"]
+__all__ = ["CategoricalHMM", "GaussianHMM", "PoissonHMM"]

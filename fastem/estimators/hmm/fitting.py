@@ -12,8 +12,6 @@ from fastem.estimators import arguments, inputs
 from fastem.estimators.arguments import is_auto
 from fastem.estimators.base import Callback
 from fastem.estimators.hmm.state import CHAIN_NAMES, HMMState
-from fastem.families.base import FLOAT64, Family
-from fastem.models.hmm.chain import Chain
 from fastem.models.hmm.explorer import HMMExplorer
 from fastem.models.hmm.model import HiddenMarkov, HMMParameters
 from fastem.models.mixture import Mixture, MixtureParameters
@@ -62,7 +60,7 @@ class Fitting(HMMState):
         family_with = functools.partial(
             emissions._family, emissions._calibrate(source, found), found.missing
         )
-        model = self._model(family_with(emissions.fixed))
+        model = self._model(emissions, family_with(emissions.fixed))
         rng = functools.cache(lambda: arguments.as_random(self.random_state))
         digest = f"{found.digest}, {hash(tuple(source.bounds[:4096].tolist()))}"
 
@@ -77,7 +75,7 @@ class Fitting(HMMState):
                 start = self._resumed(emissions, source)
                 run = schedule.run(model, source, start, self._history_on(digest))
             else:
-                free = family_with(frozenset())
+                free = self._model(emissions, family_with(frozenset())).mixture
                 run = self._search(emissions, model, free, source, labels, schedule, rng)
         record(self, run)
         return run
@@ -101,7 +99,7 @@ class Fitting(HMMState):
         self,
         emissions: Any,
         model: HiddenMarkov,
-        free: Family,
+        free: Mixture,
         source: Sequences,
         labels: Any,
         schedule: Schedule,
@@ -109,22 +107,21 @@ class Fitting(HMMState):
     ) -> Run:
         """A start that the user gave is followed. Anything else is searched for."""
         k, chain = self.n_components, self._given_chain()
-        given, uniform = emissions._given_start(model.mixture.family), np.full(k, 1 / k)
+        given = emissions._given_start(model.mixture.family)
 
         def override(states: MixtureParameters) -> MixtureParameters:
             return states._replace(components=states.components._replace(**given.fields))
 
-        recipe = Starts(Mixture(free, FLOAT64), "kmeans", given.centres, override)
+        recipe = Starts(free, "kmeans", given.centres, override)
         explorer = HMMExplorer(model, source, recipe, chain)
         if labels is not None:
             labelled = inputs.make_source(source.columns["X"], init_labels=labels)
             inputs.check_labels(labelled, k)
             labels = np.asarray(labelled.columns["init_labels"]).astype(np.int64)
             return schedule.run(model, source, explorer.from_labels(source, labels))
-        if given.components is not None and "transitions" in chain:
-            states = MixtureParameters.of(uniform, given.components)
-            start = HMMParameters(Chain(**{"initial": uniform} | chain), states)
-            return schedule.run(model, source, start)
+        if given.components is not None:
+            states = MixtureParameters.of(np.full(k, 1 / k), given.components)
+            return schedule.run(model, source, explorer.from_states(source, states))
 
         guided = bool(given.fields or chain or self._fixed_names())
         settled = given.centres is not None or self.max_iter == 0 or k == 1

@@ -15,7 +15,7 @@ class HMMEstimator(Fitting):
     """``X`` and ``lengths`` are as for `fit` in every method."""
 
     def score(self, X: Any, lengths: Any = None) -> float:
-        """The total log-likelihood of the sequences, which is -inf if one is impossible."""
+        """The total log-likelihood of the sequences."""
         model, params, source = self._scorer(X, lengths)
         with self._team():
             return model.log_likelihood(params, source)
@@ -105,7 +105,11 @@ class HMMEstimator(Fitting):
         arguments.require(known, "currstate", f"None or a state from 0 to {k - 1}", currstate)
         rng = arguments.as_random(self.random_state if random_state is None else random_state)
         path = draw_states(chain, n_samples, rng, currstate)
-        return model.mixture.family.sample(states.components, path, rng), path
+        return self._as_given(model.mixture.family.sample(states.components, path, rng)), path
+
+    def _as_given(self, rows: np.ndarray) -> np.ndarray:
+        """The family's rows in the form in which users hold them."""
+        return rows
 
     def get_stationary_distribution(self) -> np.ndarray:
         """Each state's share of a long sequence, on average, of shape (n_components,)."""

@@ -6,9 +6,10 @@ import numpy as np
 
 from fastem.estimators import arguments, inputs
 from fastem.estimators.base import EMEstimator
+from fastem.families.base import FLOAT64
 from fastem.models.hmm.chain import Chain
 from fastem.models.hmm.model import HiddenMarkov, HMMParameters
-from fastem.models.mixture import Mixture, MixtureParameters
+from fastem.models.mixture import MixtureParameters
 from fastem.sources.sequences import Sequences, bounds_of
 
 CHAIN_NAMES = {"startprob": "initial", "transmat": "transitions"}  # public, and in `Chain`
@@ -44,9 +45,10 @@ class HMMState(EMEstimator):
             raise
         return Sequences(source.columns, _bounds(lengths, source.n_rows))
 
-    def _model(self, family: Any) -> HiddenMarkov:
+    def _model(self, emissions: Any, family: Any) -> HiddenMarkov:
         fixed = self._fixed_names() & set(CHAIN_NAMES)
-        return HiddenMarkov(Mixture(family), frozenset(CHAIN_NAMES[name] for name in fixed))
+        mixture = emissions._model(family, FLOAT64, frozenset())
+        return HiddenMarkov(mixture, frozenset(CHAIN_NAMES[name] for name in fixed))
 
     def _export(
         self, emissions: Any, model: HiddenMarkov, params: HMMParameters, dtype: np.dtype
@@ -68,7 +70,7 @@ class HMMState(EMEstimator):
         )
         family, components = emissions._import_components(k, whole)
         states = MixtureParameters.of(np.full(k, 1 / k), components)
-        return self._model(family), HMMParameters(chain, states)
+        return self._model(emissions, family), HMMParameters(chain, states)
 
     def _scorer(
         self, X: Any, lengths: Any, whole: bool = False

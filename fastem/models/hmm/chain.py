@@ -65,6 +65,14 @@ def aligned(rows: int, columns: int) -> np.ndarray:
     return memory[skip : skip + rows * columns].reshape(rows, columns)
 
 
+def matrix(rows: int, columns: int) -> np.ndarray:
+    """Like `aligned`, with an odd number of cache lines to a row.
+
+    The kernels walk down columns, which that spreads over all cache sets.
+    """
+    return aligned(rows, (-(-8 * columns // _CACHE_LINE) | 1) * _CACHE_LINE // 8)[:, :columns]
+
+
 class PackedChain:
     """The chain as the kernels' operands, with each row padded to the lattice's width."""
 
@@ -75,7 +83,7 @@ class PackedChain:
     @functools.cached_property
     def linear(self) -> dict[str, np.ndarray]:
         (initial, transitions), k, height = self.chain, self.k, round_up(self.k)
-        packed = aligned(2 * height + 1, self.width)
+        packed = matrix(2 * height + 1, self.width)
         packed[:] = 0
         packed[:k, :k], packed[:k, k:] = transitions, 1
         packed[height : height + k, :k], packed[-1, :k] = transitions.T, initial
@@ -87,7 +95,7 @@ class PackedChain:
 
     @functools.cached_property
     def logarithms(self) -> dict[str, np.ndarray]:
-        packed = aligned(self.k + 1, self.width)
+        packed = matrix(self.k + 1, self.width)
         packed[:] = -np.inf
         packed[:, : self.k] = xlogy(1, np.vstack(self.chain))  # log, silent about zeros
         return {"log_initial": packed[:1], "log_transitions": packed[1:]}

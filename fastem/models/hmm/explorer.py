@@ -99,26 +99,30 @@ class HMMExplorer:
 
     def from_labels(self, sample: Sequences, labels: np.ndarray) -> HMMParameters:
         states = self.recipe.override(from_labels(self.recipe.model, sample, labels))
-        return self.with_chain(states, sample, labels)
+        return self.from_states(sample, states, labels)
 
-    def with_chain(
-        self, states: MixtureParameters, sample: Sequences, labels: np.ndarray
+    def from_states(
+        self, sample: Sequences, states: MixtureParameters, labels: np.ndarray | None = None
     ) -> HMMParameters:
         """The given chain, or else the labels' transitions with no state ruled out anywhere."""
         k = self.n_components
+        initial = self.given.get("initial", np.full(k, 1 / k))
+        if "transitions" in self.given:
+            return HMMParameters(Chain(initial, self.given["transitions"]), states)
+        labels = self.recipe.model.labels(states, sample) if labels is None else labels
         pairs = np.delete(labels[:-1] * k + labels[1:], sample.bounds[1:-1] - 1)
         counts = np.bincount(pairs, minlength=k * k).reshape(k, k) + 1 / k
         transitions = (1 - _DOUBT) * counts / counts.sum(axis=1, keepdims=True) + _DOUBT / k
-        return HMMParameters(Chain(np.full(k, 1 / k), transitions)._replace(**self.given), states)
+        return HMMParameters(Chain(initial, transitions), states)
 
     def _from_clusters(
         self, sample: Sequences, make: Callable[[], MixtureParameters]
     ) -> HMMParameters:
         states = make()
-        labels = self.recipe.model.labels(states, sample)
         if self.ordered and self.recipe.centres is None:
+            labels = self.recipe.model.labels(states, sample)
             return self.from_labels(sample, self._by_time(labels, sample))
-        return self.with_chain(states, sample, labels)
+        return self.from_states(sample, states)
 
     def _from_stretches(
         self, sample: Sequences, features: Features, rng: Random, in_order: bool

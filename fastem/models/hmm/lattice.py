@@ -13,9 +13,10 @@ import numpy as np
 
 from fastem.families.base import FLOAT64
 from fastem.kernels import markov, markov_logs, threads
+from fastem.kernels.machine import round_up
 from fastem.kernels.stage import Stage
 from fastem.kernels.sweep import sweep
-from fastem.models.hmm.chain import Chain, PackedChain, aligned
+from fastem.models.hmm.chain import Chain, PackedChain, aligned, matrix
 from fastem.sources import Batch
 from fastem.sources.sequences import Sequences
 
@@ -148,15 +149,15 @@ class Lattice:
         return [self.emit(batch, cells[group.steps]) for batch, group in pairs]
 
     def _for_each_piece(self, n_rows: int) -> np.ndarray:
-        return aligned(n_rows * (len(self.layout.pieces) - 1), self.packed.width)
+        return matrix(n_rows * (len(self.layout.pieces) - 1), self.packed.width)
 
     def _flows(self, stage: Stage, operands: dict[str, Any], cost: int) -> np.ndarray:
         k = self.packed.k
-        flows = self._for_each_piece(k)
+        flows = self._for_each_piece(round_up(k))
         flows[:] = 0
         more = {"flows": flows, "scratch": self._for_each_piece(2), "repeats": self.repeats}
         self._run(stage, operands | more, cost, order=-1)
-        return flows.reshape(-1, k, self.packed.width)[:, :, :k]
+        return flows.reshape(-1, round_up(k), self.packed.width)[:, :k, :k]
 
     def _run(
         self,
