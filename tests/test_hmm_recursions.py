@@ -48,7 +48,9 @@ def expected_counts(model, X, lengths=None):
     return inner.e_step(params, source)[0].chain
 
 
-@given(st.integers(1, 4), st.integers(1, 6), st.booleans(), st.sampled_from([1, 80]), st.integers(0))
+@given(
+    st.integers(1, 4), st.integers(1, 6), st.booleans(), st.sampled_from([1, 80]), st.integers(0)
+)
 def test_against_enumeration(k, n, sparse, spread, seed):
     rng = np.random.default_rng(seed)
     model, X = random_model(k, rng, sparse, spread), rng.normal(scale=spread, size=(n, 1))

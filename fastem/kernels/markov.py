@@ -1,11 +1,12 @@
-"""The scaled forward-backward recursions and Viterbi's, vectorised across states.
+"""The scaled forward-backward recursions, vectorised across states.
 
 The rows of these stages' sweep are *pieces*: piece p holds the sequences from ``pieces[p]`` to
 ``pieces[p + 1]``, and sequence s the steps from ``bounds[s]`` to ``bounds[s + 1]``. One sweep takes
 each sequence through the steps from ``window[0]`` to ``window[1]``, which bounds its time.
 
 ``lattice`` has a row of `lattice_width` numbers for each step, and each recursion rewrites it in
-place. It starts as the *gaps*: each state's log-density minus the step's best, padded with -∞.
+place. It starts as the *gaps*, each state's log-density minus the step's best, padded with -∞;
+or for `forward` as their exponentials.
 """
 
 import math
@@ -13,23 +14,25 @@ from typing import Any
 
 import numpy as np
 from numba import types
+from numba.extending import intrinsic
 
-from fastem.kernels.compiler import helper, routine
+from fastem.kernels.compiler import helper
 from fastem.kernels.elementary import exp
 from fastem.kernels.grid import filled, lanes, part, vectors
 from fastem.kernels.machine import BLOCK, REGISTER_BYTES, round_up
 from fastem.kernels.stage import Buffer, Floats, Integers, Stage, Sums, Tile
-from fastem.kernels.vector import bits, maximum, registers, total, where
+from fastem.kernels.vector import bits, registers, total, where
 
-# A scaled step drops emissions below exp(_CUTOFF) = 1e-140 of the best. While every state's
+# A scaled step drops emissions below exp(CUTOFF) = 1e-140 of the best. While every state's
 # predicted probability is above _SAFE, what was dropped is under 1e-140 / _SAFE² of each of them.
-_CUTOFF = -322.0
+CUTOFF = -322.0
 _SAFE = 1e-60
 _RESCALE = 1e-40  # α is left to shrink this far, so that most steps wait for no division
+_LANES = REGISTER_BYTES // 8
 
 
 def lattice_width(k: int) -> int:
-    return round_up(k, max(BLOCK, REGISTER_BYTES // 8))
+    return round_up(k, max(BLOCK, _LANES))
 
 
 @Stage
@@ -47,6 +50,20 @@ def below_best(tile: Tile, scores: Buffer, weights: Buffer, gaps: Buffer, object
             gaps[c, t] = -np.inf
         weighted_total += where((weights[t] > 0.0) | (best != best), best * weights[t], 0.0)
     objective[0] += total(weighted_total)
+
+
+@helper
+def share(gap: Any) -> Any:
+    """exp gap, and 0 below the cutoff or for the NaN that -∞ less -∞ gives."""
+    return where(gap > CUTOFF, exp(gap), 0.0)
+
+
+@Stage
+def exponentiate(tile: Tile, scores: Buffer, gaps: Buffer) -> None:
+    """gaps ← exp gaps. Only the rows that ``scores`` has are worth computing."""
+    for c in range(gaps.rows):
+        for t in range(0, tile.width, lanes(gaps)):
+            gaps[c, t] = share(gaps[c, t]) if c < scores.rows else filled(gaps, 0.0)
 
 
 @Stage
@@ -73,6 +90,14 @@ def row_total(row: Any) -> float:
 
 
 @helper
+def largest(row: Any, k: int) -> float:
+    top = -np.inf
+    for i in range(k):
+        top = row[i] if row[i] > top else top
+    return top
+
+
+@helper
 def _times(row: Any, matrix: Any, j: int) -> Any:
     """Σ_i row[i] · matrix[i, j:], in BLOCK chains so that their latencies overlap."""
     sums = registers(BLOCK, filled(matrix, 0.0))
@@ -81,6 +106,26 @@ def _times(row: Any, matrix: Any, j: int) -> Any:
     for i in range(BLOCK, matrix.rows, BLOCK):
         for p in range(BLOCK):
             sums[p] += row[i + p] * matrix[i + p, j]
+    return (sums[0] + sums[1]) + (sums[2] + sums[3])
+
+
+@intrinsic
+def _lane(_: Any, vector: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.extract_element(*values)
+
+    return vector.dtype(vector, types.int64), generate
+
+
+@helper
+def _register_times(row: Any, matrix: Any) -> Any:
+    """`_times` for a row that is one register. Reading it back from memory takes twice as long."""
+    sums = registers(BLOCK, filled(matrix, 0.0))
+    for p in range(BLOCK):
+        sums[p] = _lane(row, p) * matrix[p, 0]
+    if matrix.rows > BLOCK:
+        for i in range(BLOCK, _LANES):
+            sums[i % BLOCK] += _lane(row, i) * matrix[i, 0]
     return (sums[0] + sums[1]) + (sums[2] + sums[3])
 
 
@@ -107,16 +152,20 @@ def forward(
         if unsafe[s] or first >= last:
             continue
         mass = row_total(part(alpha, first - 1, 1)) if first > start else 1.0
+        joint = alpha[max(first - 1, start), 0]
         for t in range(first, last):
             least, masses, too_small = _SAFE * mass, filled(alpha, 0.0), np.uint64(0)
             for j in range(0, alpha.columns, lanes(alpha)):
                 if t == start:
                     predicted = vectors(initial, 1)[j]
                 else:
-                    predicted = _times(part(lattice, t - 1, 1), matrix, j)
+                    before = part(lattice, t - 1, 1)
+                    narrow = alpha.columns == _LANES
+                    predicted = (
+                        _register_times(joint, matrix) if narrow else _times(before, matrix, j)
+                    )
                     too_small |= bits(predicted < least)
-                gap = alpha[t, j]
-                joint = predicted * where(gap > _CUTOFF, exp(gap), 0.0)
+                joint = predicted * alpha[t, j]
                 alpha[t, j] = joint
                 masses += joint
             mass = total(masses)
@@ -127,7 +176,7 @@ def forward(
                 log_likelihoods[s] += math.log(mass)
                 for j in range(0, alpha.columns, lanes(alpha)):
                     alpha[t, j] *= 1.0 / mass
-                mass = row_total(part(alpha, t, 1))
+                mass, joint = row_total(part(alpha, t, 1)), alpha[t, 0]
 
 
 @Stage
@@ -151,89 +200,26 @@ def backward(
     """
     height, gamma = transitions.rows, vectors(lattice, 1)
     matrix, reverse = vectors(transitions, 1), vectors(transposed, 1)
-    ratios = part(scratch, 2 * tile.first, 1)
+    ratios, narrow = part(scratch, 2 * tile.first, 1), gamma.columns == _LANES
     own = vectors(part(flows, tile.first * height, height), 1)
     for s in range(pieces[tile.first], pieces[tile.first + 1]):
         _, first, last, end = steps(bounds, window, s)
         if unsafe[s] or first >= last:
             continue
-        for t in range(min(last, end - 1) - 1, first - 1, -1):  # the last α is already γ
+        last = min(last, end - 1)  # the last α is already γ
+        latest = ratio = gamma[last, 0]
+        for t in range(last - 1, first - 1, -1):
             alpha = part(lattice, t, 1)
             for j in range(0, gamma.columns, lanes(gamma)):
                 # The reciprocal does not wait for the step before, as a division would.
-                ratio = gamma[t + 1, j] * (1.0 / _times(alpha, matrix, j))
+                ratio = (latest if narrow else gamma[t + 1, j]) * (1.0 / _times(alpha, matrix, j))
                 vectors(ratios, 1)[j] = ratio
-                ratio *= repeats[s]
+                flow = ratio * repeats[s]
                 for i in range(0, height, BLOCK):
                     for p in range(BLOCK):
-                        own[i + p, j] += alpha[i + p] * ratio
-            for j in range(0, gamma.columns, lanes(gamma)):
-                gamma[t, j] *= _times(ratios, reverse, j)
-
-
-@Stage
-def viterbi(
-    tile: Tile,
-    pieces: Integers,
-    bounds: Integers,
-    window: Integers,
-    log_initial: Floats,
-    log_transitions: Floats,
-    lattice: Floats,
-    log_likelihoods: Floats,
-    scratch: Floats,
-    path: Integers,
-) -> None:
-    """δ_t[j] = max_i (δ_{t-1}[i] + log A[i, j]) + gaps_t[j]. The lattice takes the best i.
-
-    δ sheds its maximum at each step, and waits in the piece's ``scratch`` between windows. So only
-    the last sequence of a piece may be longer than a window.
-    """
-    k, own = log_transitions.rows, part(scratch, 2 * tile.first, 2)
-    choices, matrix, delta = vectors(lattice, 1), vectors(log_transitions, 1), vectors(own, 1)
-    for s in range(pieces[tile.first], pieces[tile.first + 1]):
-        start, first, last, end = steps(bounds, window, s)
-        if first >= last:
-            continue
-        if first == start:
-            for j in range(0, choices.columns, lanes(choices)):
-                delta[start & 1, j] = vectors(log_initial, 1)[j] + choices[start, j]
-            first += 1
-        shed = 0.0
-        for t in range(first, last):
-            before, top = part(own, ~t & 1, 1), 0.0
-            for j in range(0, choices.columns, lanes(choices)):
-                best, choice, top = before[0] + matrix[0, j], filled(matrix, 0.0), before[0]
-                for i in range(1, k):
-                    candidate = before[i] + matrix[i, j]
-                    choice = where(candidate > best, i, choice)
-                    best = maximum(candidate, best)
-                    top = before[i] if before[i] > top else top
-                delta[t & 1, j] = (best - top) + choices[t, j]
-                choices[t, j] = choice
-            shed += top
-        log_likelihoods[s] += shed
-        if last == end:
-            final, state = part(own, (end - 1) & 1, 1), 0
-            for i in range(k):
-                state = i if final[i] > final[state] else state
-            log_likelihoods[s] += final[state]
-            for t in range(end - 1, start, -1):
-                path[t] = state
-                state = int(lattice[t, state])
-            path[start] = state
-
-
-@routine(
-    types.Array(types.float64, 2, "C"),
-    types.Array(types.float64, 1, "C"),
-    types.Array(types.int64, 1, "C"),
-    types.int64,
-)
-def walk(cumulative: Any, uniforms: Any, states: Any, state: int) -> None:
-    """Draw each state from the row of the one before. Each row of ``cumulative`` ends at 1."""
-    for t in range(len(states)):
-        following = 0
-        while cumulative[state, following] <= uniforms[t]:
-            following += 1
-        states[t] = state = following
+                        own[i + p, j] += alpha[i + p] * flow
+            if narrow:
+                gamma[t, 0] = latest = gamma[t, 0] * _register_times(ratio, reverse)
+            else:
+                for j in range(0, gamma.columns, lanes(gamma)):
+                    gamma[t, j] *= _times(ratios, reverse, j)

@@ -10,21 +10,13 @@ from typing import Any
 import numpy as np
 
 from fastem.kernels.compiler import helper
-from fastem.kernels.elementary import exp, log
+from fastem.kernels.elementary import log
 from fastem.kernels.grid import filled, lanes, part, vectors
-from fastem.kernels.markov import row_total, steps
+from fastem.kernels.markov import CUTOFF, largest, row_total, share, steps
 from fastem.kernels.stage import Floats, Integers, Stage, Tile
-from fastem.kernels.vector import maximum, total, where
+from fastem.kernels.vector import maximum, total
 
-# A product of two shares is still a normal number.
-_CUTOFF = -322.0
-_NEGLIGIBLE = math.exp(_CUTOFF)
-
-
-@helper
-def _share(gap: Any) -> Any:
-    """exp gap, and 0 for the NaN that -∞ less -∞ gives."""
-    return where(gap > _CUTOFF, exp(gap), 0.0)
+_NEGLIGIBLE = math.exp(CUTOFF)  # its product with a share is still a normal number
 
 
 @helper
@@ -34,7 +26,7 @@ def _log_times(row: Any, matrix: Any, j: int) -> tuple[Any, Any]:
     for i in range(matrix.rows):
         best = maximum(row[i] + matrix[i, j], best)
     for i in range(matrix.rows):
-        shares += _share(row[i] + matrix[i, j] - best)
+        shares += share(row[i] + matrix[i, j] - best)
     return best, maximum(shares, 1.0)
 
 
@@ -66,16 +58,14 @@ def forward(
                     best, shares = _log_times(part(lattice, t - 1, 1), matrix, j)
                     predicted = best + log(shares)
                 alpha[t, j] = predicted + vectors(gaps, 1)[t, j]
-            top = -np.inf
-            for i in range(matrix.rows):
-                top = lattice[t, i] if lattice[t, i] > top else top
+            top = largest(part(lattice, t, 1), matrix.rows)
             for j in range(0, alpha.columns, lanes(alpha)):
                 alpha[t, j] -= top
             shed += top
         if last == end:
             mass = filled(alpha, 0.0)
             for j in range(0, alpha.columns, lanes(alpha)):
-                mass += _share(alpha[end - 1, j])
+                mass += share(alpha[end - 1, j])
             shed += math.log(total(mass))
         log_likelihoods[s] += shed
 
@@ -105,7 +95,7 @@ def backward(
         if last == end:
             last -= 1
             for j in range(0, gamma.columns, lanes(gamma)):
-                gamma[last, j] = _share(gamma[last, j])
+                gamma[last, j] = share(gamma[last, j])
             scale = 1.0 / row_total(part(gamma, last, 1))
             for j in range(0, gamma.columns, lanes(gamma)):
                 gamma[last, j] *= scale
@@ -116,7 +106,7 @@ def backward(
             for i in range(k):
                 mass = filled(gamma, 0.0)
                 for j in range(0, gamma.columns, lanes(gamma)):
-                    flow = _share(lattice[t, i] + matrix[i, j] - bests[j]) * ratios[j]
+                    flow = share(lattice[t, i] + matrix[i, j] - bests[j]) * ratios[j]
                     own[i, j] += flow * repeats[s]
                     mass += flow
                 posterior = total(mass)

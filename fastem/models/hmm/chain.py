@@ -8,6 +8,7 @@ from scipy.special import xlogy
 
 from fastem.kernels import markov
 from fastem.kernels.machine import round_up
+from fastem.kernels.markov_paths import walk
 from fastem.kernels.sweep import address_of
 from fastem.sources import Random
 
@@ -45,7 +46,7 @@ def draw_states(chain: Chain, n_steps: int, rng: Random, first: int | None) -> n
     cumulative = np.ascontiguousarray(cumulative / cumulative[:, -1:])
     for start in range(0, n_steps, _DRAWS_AT_ONCE):
         run = states[start : start + _DRAWS_AT_ONCE]
-        markov.walk(cumulative, rng.random(len(run)), run, states[start - 1] if start else k)
+        walk(cumulative, rng.random(len(run)), run, states[start - 1] if start else k)
     return states
 
 

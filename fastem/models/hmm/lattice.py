@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastem.families.base import FLOAT64
-from fastem.kernels import markov, markov_logs, threads
+from fastem.kernels import markov, markov_logs, markov_paths, threads
 from fastem.kernels.machine import round_up
 from fastem.kernels.stage import Stage
 from fastem.kernels.sweep import sweep
@@ -69,12 +69,13 @@ def _layouts(bounds: np.ndarray, width: int, n_threads: int) -> Iterator[Layout]
         edges = [edge]
 
 
-# Writes a batch's gaps into an array, and returns the weighted total of its steps' best scores.
-Emitter = Callable[[Batch, np.ndarray], float]
+# Writes a batch's gaps into an array, after the further stages that it is given, and returns the
+# weighted total of its steps' best scores.
+Emitter = Callable[[Batch, np.ndarray, tuple[Stage, ...]], float]
 
 
 def lattices(source: Sequences, chain: Chain, emit: Emitter) -> Iterator["Lattice"]:
-    """Lattices that hold their gaps. Each takes over the memory of the one before."""
+    """Each lattice takes over the memory of the one before."""
     packed = PackedChain(chain)
     key = packed.width, threads.threads_for(1e18, len(source.bounds) - 1)
     if key not in source.kept:
@@ -108,7 +109,7 @@ class Lattice:
             self.repeats[:] = source.columns["sample_weight"][first + layout.bounds[:-1]]
         self.log_likelihoods = np.zeros(n_sequences)  # less each step's best score
         self.unsafe = np.zeros(n_sequences, np.int64)
-        self.best_scores = self._emit_into(cells)
+        self.best_scores: list[float] = []
 
     @property
     def values(self) -> np.ndarray:
@@ -122,6 +123,7 @@ class Lattice:
             yield best + float(weighted[group.sequences].sum())
 
     def forward(self) -> None:
+        self._emit_into(self.cells, markov.exponentiate)
         self._run(markov.forward, self.packed.linear)
         if self.unsafe.any():
             gaps = aligned(*self.cells.shape)
@@ -141,12 +143,13 @@ class Lattice:
         ]
 
     def viterbi(self, path: np.ndarray) -> None:
+        self._emit_into(self.cells)
         operands = {**self.packed.logarithms, "scratch": self._for_each_piece(2), "path": path}
-        self._run(markov.viterbi, operands, 3, shortest_window=_PIECE_STEPS)
+        self._run(markov_paths.viterbi, operands, 3, shortest_window=_PIECE_STEPS)
 
-    def _emit_into(self, cells: np.ndarray) -> list[float]:
+    def _emit_into(self, cells: np.ndarray, *stages: Stage) -> None:
         pairs = zip(self.batches, self.layout.groups, strict=True)
-        return [self.emit(batch, cells[group.steps]) for batch, group in pairs]
+        self.best_scores = [self.emit(batch, cells[group.steps], stages) for batch, group in pairs]
 
     def _for_each_piece(self, n_rows: int) -> np.ndarray:
         return matrix(n_rows * (len(self.layout.pieces) - 1), self.packed.width)

@@ -15,16 +15,15 @@ import numpy as np
 from fastem.exceptions import FitError
 from fastem.families.base import FLOAT64, Plan, Sums
 from fastem.kernels import assignment, markov, transfer
-from fastem.kernels.stage import Stage
 from fastem.kernels.survey import ignore_blank_rows
 from fastem.kernels.sweep import sweep
 from fastem.models.hmm.chain import Chain, estimate, n_free
 from fastem.models.hmm.lattice import Lattice, lattices
-from fastem.models.mixture import Mixture, MixtureParameters, MixtureStatistics
+from fastem.models.mixture import Mixture, MixtureParameters, MixtureStatistics, Stages
 from fastem.sources import Batch, merge
 from fastem.sources.sequences import Sequences
 
-_EMIT = (markov.below_best, transfer.store.using(values="gaps"))
+_STORE = transfer.store.using(values="gaps")
 _POSTERIORS = (transfer.load.using(X="posteriors", x="scores"), markov.weigh, assignment.count)
 _MAX_SWEEPS = 3
 _ROW_TRAFFIC = 16  # multiply-adds that it costs to move a number to or from the lattice
@@ -168,11 +167,11 @@ class HiddenMarkov:
         family = self.mixture.family
         plan_for = functools.cache(functools.partial(self._plan, params))
 
-        def emit(batch: Batch, out: np.ndarray) -> float:
-            total = self._emit(plan_for(family.missing), family.missing, batch, out)
+        def emit(batch: Batch, out: np.ndarray, stages: Stages) -> float:
+            total = self._emit(plan_for(family.missing), family.missing, batch, out, stages)
             if not math.isfinite(total):
                 missing = family.check(batch)
-                total = self._emit(plan_for(missing), missing, batch, out)
+                total = self._emit(plan_for(missing), missing, batch, out, stages)
             if not total < math.inf:
                 raise ValueError("The states' parameters are not finite, or not valid.")
             return total
@@ -184,16 +183,19 @@ class HiddenMarkov:
         log_weights = np.zeros(family.n_components)
         return family.plan(params.states.components, log_weights, FLOAT64, missing)
 
-    def _emit(self, plan: Plan, missing: bool, batch: Batch, out: np.ndarray) -> float:
+    def _emit(
+        self, plan: Plan, missing: bool, batch: Batch, out: np.ndarray, stages: Stages
+    ) -> float:
         operands = {"out": out, "gaps": out.shape[1]}
-        sums = self._sweep(plan, missing, (*plan.density, *_EMIT), batch, operands)
+        stages = (*plan.density, markov.below_best, *stages, _STORE)
+        sums = self._sweep(plan, missing, stages, batch, operands)
         return float(sums["objective"].item())
 
     def _sweep(
         self,
         plan: Plan,
         missing: bool,
-        stages: tuple[Stage, ...],
+        stages: Stages,
         batch: Batch,
         operands: dict[str, Any],
     ) -> Sums:
