@@ -16,8 +16,8 @@ from .report import Report, figures, progress, ratio
 _METHODS = ("score", "decode")
 
 
-def _hmmlearn(start: dict[str, np.ndarray], implementation: str, n_passes: int) -> GaussianHMM:
-    options = {"tol": -math.inf, "init_params": "", "implementation": implementation}
+def _hmmlearn(start: dict[str, np.ndarray], n_passes: int) -> GaussianHMM:
+    options = {"tol": -math.inf, "init_params": "", "implementation": "scaling"}
     model = GaussianHMM(len(start["means"]), "full", n_iter=n_passes, covars_prior=0, **options)
     model.startprob_, model.transmat_ = start["startprob"], start["transmat"]
     model.means_, model.covars_ = start["means"], np.linalg.inv(start["precisions"])
@@ -29,10 +29,10 @@ def _best_of_two(call: Callable[[], object]) -> float:
 
 
 def _hmmlearn_seconds(
-    X: np.ndarray, lengths: np.ndarray, start: dict[str, np.ndarray], implementation: str
+    X: np.ndarray, lengths: np.ndarray, start: dict[str, np.ndarray]
 ) -> dict[str, float]:
     """From a given start its fit has no other cost than its passes, so one pass is timed."""
-    fresh = partial(_hmmlearn, start, implementation, 1)
+    fresh = partial(_hmmlearn, start, 1)
     fitted = fresh()
     first_fit = seconds_once(partial(fitted.fit, X, lengths))
     seconds = {"pass": min(first_fit, seconds_once(partial(fresh().fit, X, lengths)))}
@@ -45,11 +45,9 @@ def _rows(name: str, workload: Workload) -> list[dict[str, str]]:
     model = fit_passes(*data, 1)
     ours = {"pass": seconds_per_pass(partial(fit_passes, *data))}
     ours |= {m: best_seconds(partial(getattr(model, m), X, lengths)) for m in _METHODS}
-    # Its scaled recursions underflow on a left-to-right chain, where only "log" is right.
-    implementation = "log" if workload.left_to_right else "scaling"
-    theirs = [_hmmlearn_seconds(X, lengths, start, implementation)]
+    theirs = [_hmmlearn_seconds(X, lengths, start)]
     with threadpool_limits(1, user_api="blas"):
-        theirs.append(_hmmlearn_seconds(X, lengths, start, implementation))
+        theirs.append(_hmmlearn_seconds(X, lengths, start))
     fastest = {call: min(seconds[call] for seconds in theirs) for call in ours}
     return [
         {
@@ -67,7 +65,7 @@ def run() -> Report:
     rows = [row for name, workload in WORKLOADS.items() for row in _rows(name, workload)]
     caption = (
         "Milliseconds, with 8 states, 4 columns and full covariances. hmmlearn has the better of "
-        'one and all BLAS threads, and its faster `implementation="scaling"`, except on the '
-        'left-to-right chain, where that underflows and it has `"log"`.'
+        'one and all BLAS threads, and its faster `implementation="scaling"`. On the '
+        "left-to-right chain fastem works on logarithms, which cannot underflow."
     )
     return Report(rows, caption, other_packages=["hmmlearn"])
