@@ -53,7 +53,7 @@ class FactorModel:
         """Regress each column on the factors, and then make those standard normal again."""
         seconds, crosses, squares, shares, overall, _ = statistics
         if seconds.ndim == 2:
-            slopes = np.linalg.solve(seconds, crosses.T).T
+            slopes = crosses @ np.linalg.inv(seconds)  # near I, and far quicker than d solves
         else:
             slopes = np.linalg.solve(seconds, crosses[:, :, None])[:, :, 0]
         noise = squares - np.einsum("ja,ja->j", slopes, crosses)
