@@ -2,12 +2,10 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fastem.engine.acceleration import accelerated
 from fastem.engine.run import Scheme
 from fastem.estimators import arguments, inputs
 from fastem.estimators.base import public
@@ -28,7 +26,7 @@ from fastem.families.survey import Survey
 from fastem.models.mixture import Mixture, MixtureParameters
 from fastem.models.truncated import through_truncation
 from fastem.reference import censored as reference
-from fastem.sources import Batch, Random, Source
+from fastem.sources import Batch, Source
 
 _NAMES = {
     "normal": ("means", "sigmas"),
@@ -234,10 +232,6 @@ class CensoredMixture(DensityMixture, Criteria):
 
     def _accelerated(self) -> Scheme:
         return through_truncation
-
-    def _scheme(self, rng: Callable[[], Random], n_parameters: int) -> Scheme:
-        scheme = super()._scheme(rng, n_parameters)
-        return self._accelerated() if scheme is accelerated else scheme
 
     def _survey(self, source: Source) -> Survey:
         return self._observation().survey(source)

@@ -107,7 +107,7 @@ class MixtureOfExperts(RegressorMixin, ExpertsState):
         -------
         self
         """
-        return super().fit(X, y, sample_weight, init_labels=init_labels, callback=callback)
+        return self._fit(X, y, sample_weight, callback, init_labels=init_labels)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Learn from one more batch of rows by online EM. The first batch is fitted in full."""
@@ -133,7 +133,7 @@ class MixtureOfExperts(RegressorMixin, ExpertsState):
         with self._team():
             return model.responsibilities(params, source)
 
-    def score_samples(self, X: Any, y: Any) -> Any:
+    def log_densities(self, X: Any, y: Any) -> Any:
         """log p(y | x) for each row, of shape (n_samples,)."""
         model, params, source = self._scorer(X, y)
         with self._team():

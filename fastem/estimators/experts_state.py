@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import column_or_1d
 
+from fastem.engine.run import Scheme
 from fastem.estimators import arguments, inputs
 from fastem.estimators.mixture.state import Calibration, GivenStart, ReferenceEStep
 from fastem.estimators.mixture.streaming import Streaming
@@ -13,7 +14,14 @@ from fastem.families.experts.family import ExpertFamily
 from fastem.families.experts.gate import GatedFamily
 from fastem.families.experts.values import Experts, Frame
 from fastem.families.survey import Survey, survey
-from fastem.models.experts import ExpertStarts, GatedMixture, from_inputs, measure
+from fastem.models.experts import (
+    ExpertSearch,
+    ExpertStarts,
+    GatedMixture,
+    from_inputs,
+    measure,
+    until_level,
+)
 from fastem.models.mixture import Mixture, MixtureParameters
 from fastem.reference import experts as reference
 from fastem.sources import ArraySource, Batch, Random, Source
@@ -24,7 +32,7 @@ class ExpertsState(Streaming):
     _READS_Y = True
     _FIXABLE = ("weights", "gate_coef", "coef", "intercept", "sigmas")
     _PARAMETERS = ("weights_", "coef_", "intercept_", "sigmas_", "gate_coef_")
-    _STARTS = ExpertStarts
+    _STARTS, _SEARCH = ExpertStarts, ExpertSearch
 
     gate: str
     tied_variance: bool
@@ -87,6 +95,9 @@ class ExpertsState(Streaming):
         kind = GatedFamily if self._is_softmax() and k > 1 else ExpertFamily
         return kind(k, frame, bool(self.tied_variance), fixed)
 
+    def _accelerated(self) -> Scheme:
+        return until_level
+
     def _model(self, family: Any, precision: np.dtype, fixed: frozenset[str]) -> Mixture:
         return _gated(super()._model(family, FLOAT64, fixed))
 
@@ -133,7 +144,7 @@ class ExpertsState(Streaming):
         shape = np.shape(self.coef_)
         arguments.require(len(shape) == 2 and shape[1] > 0, "coef_", "a matrix", self.coef_)
         p, calibration = shape[1], getattr(self, "_memory", {}).get("calibration")
-        is_measured = calibration and len(calibration["reach"]) == p
+        is_measured = calibration and len(calibration["origins"]) == p + 1
         frame = Frame(**calibration) if is_measured else _plain_frame(p)
         coef, intercept, sigmas = (self._read(f"{name}_", k, p) for name in Experts._fields[:3])
         centres = np.zeros((k, p + 1))
@@ -177,7 +188,7 @@ class ExpertsState(Streaming):
             found = levels, coef, sigmas**2, unread, unread
             if not is_gated:
                 return found
-            stepped = reference.gate_step(X, responsibilities, gate, family.frame.reach)
+            stepped = reference.gate_step(X, responsibilities, gate, family.frame.extremes)
             return *found, stepped[1:].reshape(1, -1), unread, unread, unread
 
         return log_densities, averages
@@ -185,7 +196,8 @@ class ExpertsState(Streaming):
 
 def _plain_frame(p: int) -> Frame:
     """For a model that has seen no data."""
-    return Frame(np.zeros(p + 1), np.ones(p + 1), np.full(p + 1, 1e-290), np.full(p, 1e100))
+    extremes = np.outer([-1e100, 1e100], np.ones(p))
+    return Frame(np.zeros(p + 1), np.ones(p + 1), np.full(p + 1, 1e-290), extremes)
 
 
 def _gated(model: Mixture) -> Mixture:

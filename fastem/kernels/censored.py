@@ -117,7 +117,7 @@ def bounds_stage(positive: bool, logarithmic: bool, per_row: bool) -> Stage:
             row_offsets[t] = where(valid, offset, np.nan)
 
             point = where(high < np.inf, where(low > -np.inf, 0.5 * (low + high), high), low)
-            has_low, has_high = lower > -np.inf, upper < np.inf
+            has_low, has_high = lower > least, upper < np.inf
             x[0, t] = where((has_low | has_high) & (point > -np.inf), point, np.nan)
             x[1, t] = where(has_low, lower, np.nan)
             x[2, t] = where(has_high, upper, np.nan)

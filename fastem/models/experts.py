@@ -4,11 +4,15 @@ import dataclasses
 import functools
 import itertools
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from fastem.engine.acceleration import accelerated
+from fastem.engine.run import Step
+from fastem.engine.search import Search
 from fastem.families.base import EMPTY_SHARE, FLOAT64, Sums
 from fastem.families.experts.family import ExpertFamily
 from fastem.families.experts.gate import LOGITS, GatedFamily
@@ -59,6 +63,24 @@ class GatedMixture(Mixture):
         return MixtureParameters.of(shares, super().m_step(statistics, params).components)
 
 
+_LEVEL_PASSES = 20
+_LEVEL_CAUTION = 5
+
+
+def until_level(model: Any, source: Source, params: Any, memory: Any = None) -> Iterator[Step]:
+    """Accelerated EM, which also expects little more once many passes have gained little.
+
+    A gate that separates its experts grows without end, so its steps never become short.
+    """
+    recent = deque([-math.inf], _LEVEL_PASSES)
+    for step in accelerated(model, source, params, memory):
+        recent.append(step.point.objective)
+        if step.remaining is not None:
+            gain = _LEVEL_CAUTION * (recent[-1] - recent[0])
+            step = step._replace(remaining=min(step.remaining, gain))
+        yield step
+
+
 def measure(source: Source, inputs: Survey, k: int) -> Frame:
     """The frame of checked rows, given the survey of their X."""
     response = survey(source.attach(X=source.columns["y"][:, None]))
@@ -67,8 +89,9 @@ def measure(source: Source, inputs: Survey, k: int) -> Frame:
     origins = np.concatenate([_lower_median(found.sample) for found in both])
     scales = np.sqrt(np.concatenate([found.variances for found in both]))
     floors = _RESIDUAL_FLOOR * np.concatenate([column_floors(found, k) for found in both])
-    reach = functools.reduce(np.maximum, source.map(functools.partial(_reach, origins[:-1])))
-    return Frame(origins, np.where(scales > 0, scales, 1.0), floors, reach)
+    ends = np.vstack(list(source.map(_extremes))) - origins[:-1]
+    extremes = np.array([ends.min(axis=0), ends.max(axis=0)])
+    return Frame(origins, np.where(scales > 0, scales, 1.0), floors, extremes)
 
 
 def _lower_median(sample: Batch) -> np.ndarray:
@@ -77,12 +100,15 @@ def _lower_median(sample: Batch) -> np.ndarray:
     return np.asarray(median, np.float64)
 
 
-def _reach(origins: np.ndarray, batch: Batch) -> np.ndarray:
-    reach = np.zeros(len(origins))
-    for piece in batch.pieces(max(1, 2**15 // len(origins))):
-        columns = np.abs(np.subtract(piece.X.T, origins[:, None], order="C"))
-        reach = np.maximum(reach, (columns * (piece.weights > 0)).max(axis=1))
-    return reach
+def _extremes(batch: Batch) -> np.ndarray:
+    """The least and largest value of each column in each piece, among the rows that count."""
+    found = [np.empty((0, batch.X.shape[1]))]
+    for piece in batch.pieces(max(1, 2**16 // batch.X.shape[1])):
+        rows = piece.X[piece.weights > 0] if "sample_weight" in piece.columns else piece.X
+        if len(rows):
+            columns = np.asfortranarray(rows)  # several times faster to reduce
+            found += columns.min(axis=0), columns.max(axis=0)
+    return np.vstack(found)
 
 
 _GATE = (
@@ -119,6 +145,11 @@ def _write(
 
 
 _LLOYD_STEPS = 8
+
+
+class ExpertSearch(Search):
+    def _is_tiny(self) -> bool:
+        return False  # lines have many poor optima, most of all in small data
 
 
 class ExpertStarts(Starts):

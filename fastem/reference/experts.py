@@ -60,9 +60,9 @@ def gate_derivatives(
 
 
 def gate_step(
-    X: np.ndarray, responsibilities: np.ndarray, gate: np.ndarray, reach: np.ndarray
+    X: np.ndarray, responsibilities: np.ndarray, gate: np.ndarray, extremes: np.ndarray
 ) -> np.ndarray:
-    """Newton's step, cut to a length that cannot lower the objective if |x| ≤ ``reach``.
+    """Newton's step, cut so that it cannot lower the objective for x within ``extremes`` (2, p).
 
     With R the most that two logits move apart, (log(1 + R) + ½) / R is such a length. So is the
     best one under Böhning's bound on the curvature. The longer of the two is taken.
@@ -73,7 +73,7 @@ def gate_step(
     ridge = 1e-10 * np.tile(np.where(np.ptp(design, axis=0) > 0, variances, 1), len(gate) - 1)
     newton = np.linalg.solve(curvature + np.diag(ridge), gradient)
     moves = np.vstack([np.zeros(design.shape[1]), newton.reshape(len(gate) - 1, -1)])
-    largest = (np.abs(moves[:, None] - moves) @ np.r_[1, reach]).max()
+    largest = max((with_ones(extremes) * (a - b)).max(axis=0).sum() for a in moves for b in moves)
     if largest <= 1:
         return gate + moves
     bound = weights @ (design @ moves.T).var(axis=1) * len(gate) / 2
@@ -92,5 +92,5 @@ def em_step(
         mixing = responsibilities.mean(axis=0)
     else:
         log_likelihoods, responsibilities = e_step(densities + log_gate(X, mixing), np.ones(1))
-        mixing = gate_step(X, responsibilities, mixing, np.abs(X).max(axis=0))
+        mixing = gate_step(X, responsibilities, mixing, np.array([X.min(axis=0), X.max(axis=0)]))
     return float(log_likelihoods.mean()), least_squares(X, y, responsibilities), mixing

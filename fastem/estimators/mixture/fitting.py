@@ -27,7 +27,7 @@ from fastem.sources import Random, Source
 
 class Fitting(MixtureState):
     _MOVES = True  # whether the search may merge, split and re-seed components
-    _STARTS = starts.Starts
+    _STARTS, _SEARCH = starts.Starts, Search
 
     def fit(
         self,
@@ -111,6 +111,10 @@ class Fitting(MixtureState):
         """The fastest scheme whose objective never falls."""
         return accelerated
 
+    def _scheme(self, rng: Callable[[], Random], n_parameters: int) -> Scheme:
+        scheme = super()._scheme(rng, n_parameters)
+        return self._accelerated() if scheme is accelerated else scheme
+
     def _check_size(self, source: Source) -> None:
         if source.n_rows < 2:
             raise ValueError(
@@ -152,7 +156,7 @@ class Fitting(MixtureState):
         searching = dataclasses.replace(model, rule=SOFT) if model.rule is STOCHASTIC else model
         unguided = not (given.fields or self._fixed_names() or weights is not None)
         settled = given.centres is not None or self.max_iter == 0
-        search = Search(
+        search = self._SEARCH(
             model,
             source,
             MixtureExplorer(searching, recipe),

@@ -134,7 +134,7 @@ class Observation:
         for observed, end, limit in zip(sums[0, 1:], ("lower", "upper"), self.limits, strict=True):
             if not (observed or self.per_row or self.least < limit < math.inf):
                 raise ValueError(
-                    f"No row of X has a finite {end} end, so the likelihood has no maximum."
+                    f"Every row of X is open at its {end} end, so the likelihood has no maximum."
                 )
         observed, first, absolute, second, _ = sums[:, :1]
         if not observed:

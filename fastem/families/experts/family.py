@@ -37,7 +37,7 @@ class ExpertFamily(Family):
 
     @property
     def n_columns(self) -> int:
-        return len(self.frame.reach)
+        return len(self.frame.origins) - 1
 
     @property
     def n_parameters(self) -> int:

@@ -125,8 +125,9 @@ class GatedFamily(ExpertFamily):
         """
         moves = np.zeros((self.n_components, self.n_columns + 1))
         moves[1:] = newton.reshape(self.n_components - 1, -1)
-        apart = np.abs(moves[:, None] - moves)
-        largest = float((apart[:, :, 0] + row_dots(apart[:, :, 1:], self.frame.reach)).max())
+        apart, (least, most) = moves[:, None] - moves, self.frame.extremes
+        corners = np.maximum(apart[:, :, 1:] * least, apart[:, :, 1:] * most).sum(axis=2)
+        largest = float((apart[:, :, 0] + corners).max())
         if largest <= 1:
             return 1.0
         moves -= moves.mean(axis=0)
