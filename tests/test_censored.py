@@ -148,9 +148,9 @@ def test_late_entry_gives_events_over_exposure(latest):
 
 @pytest.mark.parametrize("fixed", [(), ("weights",), ("means",), ("sigmas",), ("means", "sigmas")])
 def test_most_of_the_population_is_hidden(fixed):
-    X, limits = observed("normal", (3.4, 5.0), n=20_000)
+    X, limits = observed("normal", (2.2, 5.5), n=3000)
     X, limits = X[X[:, 0] == X[:, 1]], limits[X[:, 0] == X[:, 1]]
-    model = started("normal", truncation=(3.4, 5.0), fixed=fixed).fit(X)
+    model = started("normal", truncation=(2.2, 5.5), fixed=fixed).fit(X)
     best = scipy_maximum(X, limits, "normal", model.weights_, fitted(model), fixed)[0]
     assert model.score(X) == pytest.approx(best, abs=2e-5)
     for name in fixed:

@@ -20,7 +20,7 @@ class Coordinates(Protocol):
 
 
 _WITNESSES = 3  # passes that must agree that little remains
-_CAUTION = 30  # BFGS overrates the curvature in directions that it has not yet explored
+_CAUTION = 1000  # BFGS overrates the curvature in directions that it has not yet explored
 _SUFFICIENT = 1e-4  # of the gain that the slope promises
 _ROUNDING = 1e-13
 _LONGEST_STEP = 2.0
