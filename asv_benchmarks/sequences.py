@@ -1,8 +1,10 @@
 """Sequences drawn from a random hidden Markov model, and fits of them from a given start."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from fastem import GaussianHMM
 
@@ -44,7 +46,7 @@ class Workload:
         start = {
             "startprob": startprob,
             "transmat": transmat,
-            "means": X[np.sort(rng.choice(length if self.left_to_right else len(X), k, False))],
+            "means": X[[(states == state).argmax() for state in range(k)]],
             "precisions": np.tile(np.eye(d), (k, 1, 1)),
         }
         return X, lengths, start
@@ -63,4 +65,7 @@ def fit_passes(
     """Exactly ``n_passes`` of plain Baum-Welch."""
     given = {f"{name}_init": value for name, value in start.items()}
     model = GaussianHMM(len(start["means"]), tol=0, max_iter=n_passes, **given, **options)
-    return model.fit(X, lengths)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model.fit(X, lengths)
+    assert model.n_iter_ == n_passes
+    return model

@@ -249,6 +249,18 @@ def test_warm_starts_continue_and_callbacks_stop(kind):
         halves.set_params(n_components=2).fit(X)
 
 
+def test_an_interrupted_fit_changes_nothing():
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    X = draw(truth(CategoricalHMM), [100])
+    model = CategoricalHMM(2, random_state=0).fit(X)
+    before = pickle.dumps(model)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X + 1, callback=interrupt)
+    assert pickle.dumps(model) == before
+
+
 def test_restarts_keep_the_best_and_labels_start_a_fit():
     X, states = truth(PoissonHMM).sample(400, 0)
     bounds = [PoissonHMM(4, n_init=n, random_state=0).fit(X).lower_bound_ for n in (1, 2, 6)]

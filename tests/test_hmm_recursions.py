@@ -88,8 +88,9 @@ def assert_matches_reference(model, X, lengths):
 @pytest.mark.parametrize("k", [2, 5, 8, 9, 19])
 @pytest.mark.parametrize(("sparse", "spread"), [(False, 1), (False, 30), (True, 1), (True, 30)])
 def test_windows_pieces_and_groups_leave_no_seams(monkeypatch, k, sparse, spread):
-    for name, size in {"_PIECE_STEPS": 16, "_GROUP_BYTES": 4096, "_WINDOW_WORK": 9000}.items():
-        monkeypatch.setattr(lattice, name, size)
+    sizes = {"PIECE_STEPS": 16, "GROUP_BYTES": 4096, "EMISSION_BYTES": 2048, "WINDOW_WORK": 9000}
+    for name, size in sizes.items():
+        monkeypatch.setattr(lattice, f"_{name}", size)
     rng, lengths = np.random.default_rng(k), [1, 3, 100, 2, 2, 16, 17, 1, 61, 5]
     X = rng.normal(scale=spread, size=(sum(lengths), 1))
     assert_matches_reference(random_model(k, rng, sparse, spread), X, lengths)

@@ -22,6 +22,7 @@ from fastem.sources.sequences import Sequences
 
 _PIECE_STEPS = 1024
 _GROUP_BYTES = 4 * 2**20
+_EMISSION_BYTES = 32 * 2**20  # written at once: fresh memory can be slow enough to delay Ctrl-C
 
 # Work is counted in multiply-adds.
 _STEP_LATENCY = 300
@@ -148,8 +149,14 @@ class Lattice:
         self._run(markov_paths.viterbi, operands, 3, shortest_window=_PIECE_STEPS)
 
     def _emit_into(self, cells: np.ndarray, *stages: Stage) -> None:
-        pairs = zip(self.batches, self.layout.groups, strict=True)
-        self.best_scores = [self.emit(batch, cells[group.steps], stages) for batch, group in pairs]
+        size = max(1, _EMISSION_BYTES // cells[0].nbytes)
+        self.best_scores = [
+            sum(
+                self.emit(run, cells[run.first - self.steps.start :][: len(run.X)], stages)
+                for run in batch.pieces(size)
+            )
+            for batch in self.batches
+        ]
 
     def _for_each_piece(self, n_rows: int) -> np.ndarray:
         return matrix(n_rows * (len(self.layout.pieces) - 1), self.packed.width)
