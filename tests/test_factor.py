@@ -192,7 +192,7 @@ def test_more_starts_escape_a_local_maximum():
 
 @both
 def test_wide_route_matches_the_matrix(cls, monkeypatch):
-    X, weights = draw(150, 403, 3), np.arange(150) % 3
+    X, weights = draw(300, 403, 3), np.arange(300) % 3
     fits = []
     for wide in (True, False):
         monkeypatch.setattr(fitting, "is_wide", lambda *_, wide=wide: wide)

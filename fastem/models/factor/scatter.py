@@ -18,7 +18,7 @@ from fastem.models.factor.values import Factors, FactorStatistics
 from fastem.sources import Batch, Random, Source
 
 _SPARE_DIRECTIONS = 10  # of a randomised eigendecomposition
-_PIECE_ROWS = 128
+_PIECE_ROWS = 256
 
 
 @dataclasses.dataclass(frozen=True)
