@@ -313,6 +313,16 @@ def test_a_spike_is_floored_and_reported(distribution):
     assert np.isfinite(model.score(X))
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_share_that_never_fails():
+    values = np.random.default_rng(0).exponential(size=1000)
+    X = np.column_stack([values, values])
+    X[:300] = 50, INF
+    model = CensoredMixture(2, distribution="exponential", random_state=0).fit(X)
+    assert model.converged_
+    assert model.survival_function(50) == pytest.approx(0.3, abs=1e-3)
+
+
 def test_select_finds_the_components():
     X, _ = observed("normal", (0.3, 8.0))
     model = CensoredMixture(truncation=(0.3, 8.0), random_state=0)

@@ -4,6 +4,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -216,6 +217,7 @@ def test_weights_threads_sources_and_types_agree(gate):
     for same in (X, pd.DataFrame(X), X.astype(np.float32)):
         assert_array_equal(fit(same, n_jobs=2), expected)
     assert_allclose(fit(X.repeat(counts, axis=0), y.repeat(counts), None), expected, rtol=1e-8)
+    assert_allclose(fit(zarr.array(X), zarr.array(y)), expected, rtol=1e-8)
     assert_allclose(fit(X[::-1], y[::-1], counts[::-1]), expected, rtol=1e-8)
     assert_allclose(fit(da.from_array(X, chunks=7000), da.from_array(y)), expected, rtol=1e-8)
 

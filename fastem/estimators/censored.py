@@ -22,7 +22,7 @@ from fastem.families.censored.observation import Observation
 from fastem.families.gaussian.floor import Floor, column_floors
 from fastem.families.gaussian.structures import STRUCTURES
 from fastem.families.gaussian.values import Gaussians, Moments
-from fastem.families.survey import Survey
+from fastem.families.survey import LARGEST_VALUE, Survey
 from fastem.models.mixture import Mixture, MixtureParameters
 from fastem.models.truncated import through_truncation
 from fastem.reference import censored as reference
@@ -134,7 +134,7 @@ class CensoredMixture(DensityMixture, Criteria):
         if np.isnan(ends).any():
             raise ValueError(f"times contains NaN at index {np.isnan(ends[:, 0]).argmax()}.")
         never = ends[:, 0] == np.inf
-        ends[never | (ends[:, 0] < whole.least), 0] = -np.inf
+        ends[:, 0] = np.clip(ends[:, 0], max(whole.least, -LARGEST_VALUE), LARGEST_VALUE)
         with self._team():
             scores = model.row_scores(params, inputs.make_source(ends))
         scores = np.where(never, -np.inf, np.minimum(scores, 0)).reshape(np.shape(times))
@@ -177,7 +177,7 @@ class CensoredMixture(DensityMixture, Criteria):
 
     def _limits(self) -> list[Any] | None:
         """The two limits, as numbers or arrays, or None if they are columns of X."""
-        given = (None, None) if self.truncation is None else self.truncation
+        given: Any = (None, None) if self.truncation is None else self.truncation
         if isinstance(given, str) and given == "columns":
             return None
         is_pair = isinstance(given, tuple | list) or np.shape(given) == (2,)
@@ -284,7 +284,7 @@ class CensoredMixture(DensityMixture, Criteria):
     def _export(self, params: MixtureParameters, model: Mixture, dtype: np.dtype) -> None:
         super()._export(params, model, FLOAT64)  # tails need it, and so the kernels always use it
         for name in _ALL_NAMES:
-            vars(self).pop(f"{name}_", None)
+            self.__dict__.pop(f"{name}_", None)
         for name, values in model.family.named(params.components).items():
             setattr(self, f"{name}_", values.copy())
 

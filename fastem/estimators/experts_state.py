@@ -5,22 +5,22 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import column_or_1d
 
+from fastem.engine.levelling import until_level
 from fastem.engine.run import Scheme
 from fastem.estimators import arguments, inputs
 from fastem.estimators.mixture.state import Calibration, GivenStart, ReferenceEStep
 from fastem.estimators.mixture.streaming import Streaming
 from fastem.families.base import FLOAT64
-from fastem.families.experts.family import ExpertFamily
+from fastem.families.experts.family import ExpertFamily, refuse_bad_responses
 from fastem.families.experts.gate import GatedFamily
 from fastem.families.experts.values import Experts, Frame
-from fastem.families.survey import Survey, survey
+from fastem.families.survey import Survey, refuse_missing, survey
 from fastem.models.experts import (
     ExpertSearch,
     ExpertStarts,
     GatedMixture,
     from_inputs,
     measure,
-    until_level,
 )
 from fastem.models.mixture import Mixture, MixtureParameters
 from fastem.reference import experts as reference
@@ -81,9 +81,10 @@ class ExpertsState(Streaming):
         arguments.check_memory(200 * n_cells, model, "Use fewer, or gate='constant'.")
 
     def _survey(self, source: Source) -> Survey:
-        for _ in source.map(ExpertFamily(1, _plain_frame(source.n_columns)).check):
+        found = survey(source)
+        for _ in source.map(refuse_missing if found.missing else refuse_bad_responses):
             pass
-        return survey(source)
+        return found
 
     def _calibrate(self, source: Source, found: Survey) -> Calibration:
         return measure(source, found, self.n_components)._asdict()
@@ -143,7 +144,7 @@ class ExpertsState(Streaming):
     def _import_components(self, k: int, whole: bool) -> tuple[ExpertFamily, Experts]:
         shape = np.shape(self.coef_)
         arguments.require(len(shape) == 2 and shape[1] > 0, "coef_", "a matrix", self.coef_)
-        p, calibration = shape[1], getattr(self, "_memory", {}).get("calibration")
+        p, calibration = shape[1], getattr(self, "_memory", {}).get("calibration", {})
         is_measured = calibration and len(calibration["origins"]) == p + 1
         frame = Frame(**calibration) if is_measured else _plain_frame(p)
         coef, intercept, sigmas = (self._read(f"{name}_", k, p) for name in Experts._fields[:3])

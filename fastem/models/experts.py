@@ -4,14 +4,11 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from fastem.engine.acceleration import accelerated
-from fastem.engine.run import Step
 from fastem.engine.search import Search
 from fastem.families.base import EMPTY_SHARE, FLOAT64, Sums
 from fastem.families.experts.family import ExpertFamily
@@ -63,27 +60,10 @@ class GatedMixture(Mixture):
         return MixtureParameters.of(shares, super().m_step(statistics, params).components)
 
 
-_LEVEL_PASSES = 20
-_LEVEL_CAUTION = 5
-
-
-def until_level(model: Any, source: Source, params: Any, memory: Any = None) -> Iterator[Step]:
-    """Accelerated EM, which also expects little more once many passes have gained little.
-
-    A gate that separates its experts grows without end, so its steps never become short.
-    """
-    recent = deque([-math.inf], _LEVEL_PASSES)
-    for step in accelerated(model, source, params, memory):
-        recent.append(step.point.objective)
-        if step.remaining is not None:
-            gain = _LEVEL_CAUTION * (recent[-1] - recent[0])
-            step = step._replace(remaining=min(step.remaining, gain))
-        yield step
-
-
 def measure(source: Source, inputs: Survey, k: int) -> Frame:
     """The frame of checked rows, given the survey of their X."""
-    response = survey(source.attach(X=source.columns["y"][:, None]))
+    rows = inputs.sample.columns
+    response = survey(ArraySource(rows | {"X": rows["y"][:, None]}))
     both = inputs, response
     # Medians, so that an outlier cannot take the origin away from the rest.
     origins = np.concatenate([_lower_median(found.sample) for found in both])

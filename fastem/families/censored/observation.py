@@ -92,7 +92,8 @@ class Observation:
         """``parameters`` has a row for each component, which starts with its log weight."""
         k, (read, operands) = len(parameters), self._read()
         operands |= _operands(kernel, k) | {"parameters": parameters}
-        density, accumulate = (kernel.density,), _totals(kernel, "")
+        density: tuple[Stage, ...] = (kernel.density,)
+        accumulate = _totals(kernel, "")
         truncation = Truncation(np.exp(parameters[:, 0]), kernel.moments, None)
         if self.per_row:
             density, accumulate = (

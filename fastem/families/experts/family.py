@@ -23,6 +23,7 @@ from fastem.sources import Batch, Random
 _READ = (load, load.using(X="y", x="response"), experts.centre_pairs.using(y="response"))
 _DENSITY = (products.affine().using(x="joint", offsets="levels"), experts.residual_density)
 _VARYING = 10  # floors
+_ROUNDING = 1e-15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,7 +89,8 @@ class ExpertFamily(Family):
         if self.fixed & {"coef", "intercept"}:
             squares = values.mean_squares(averages, self.levels(intercept, coef), coef)
         explained = values.input_variances(averages, averages.coef)
-        floors = np.maximum(self.frame.floors[-1], RESOLVED * explained)
+        rounding = RESOLVED * explained + np.square(_ROUNDING * intercept)
+        floors = np.maximum(self.frame.floors[-1], rounding)
         if self.tied:
             squares, floors = (
                 np.full(len(counts), counts @ v / counts.sum()) for v in (squares, floors)
@@ -105,7 +107,10 @@ class ExpertFamily(Family):
             for i in range(2 if self.tied else 3):
                 found[i] = np.where(per_component(empty, found[i]), previous[i], found[i])
             collapsed = collapsed if self.tied else collapsed & ~empty
-        return Experts(*found, previous.gate, values.joint_means(averages), collapsed)
+        coef, intercept, sigmas = found
+        return Experts(
+            coef, intercept, sigmas, previous.gate, values.joint_means(averages), collapsed
+        )
 
     def _response_variance(self, counts: np.ndarray, fits: Regressions) -> float:
         means, covariances = values.joint_moments(fits)
@@ -162,10 +167,7 @@ class ExpertFamily(Family):
         refuse_huge_values(batch)
         refuse_missing(batch)
         if "y" in batch.columns:
-            largest, problem = np.float64(LARGEST_VALUE), "NaN, infinity or a value too large"
-            refuse_cells(
-                batch, lambda piece: ~(np.abs(piece.columns["y"]) <= largest), problem, "y"
-            )
+            refuse_bad_responses(batch)
         return False
 
     def features(self, batch: Batch) -> np.ndarray:
@@ -191,3 +193,8 @@ class ExpertFamily(Family):
     def gate(self, components: Experts, log_weights: np.ndarray) -> np.ndarray:
         """The gate's coefficients (k, 1 + p) for x measured from the frame's origin."""
         return np.column_stack([log_weights, np.zeros_like(components.coef)])
+
+
+def refuse_bad_responses(batch: Batch) -> None:
+    largest, problem = np.float64(LARGEST_VALUE), "NaN, infinity or a value too large"
+    refuse_cells(batch, lambda piece: ~(np.abs(piece.columns["y"]) <= largest), problem, "y")
