@@ -1,16 +1,27 @@
-"""Online EM: each batch's statistics are blended into the running ones with a decaying step."""
+"""Online EM: each mini-batch's statistics are blended into running ones with a decaying step.
 
+Two blends are kept. The *recent* one forgets quickly and steers the E-steps, so that one pass goes
+as far as hundreds of batch iterations. It is noisy, so the answer comes from a long *average*.
+"""
+
+import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from fastem.engine.acceleration import accelerated
 from fastem.engine.model import Model, Point
 from fastem.engine.run import Step
-from fastem.sources import ArraySource, Random, Source
+from fastem.sources import ArraySource, Batch, Random, Source
 
 _MIN_BATCH_ROWS = 2048
 _ROWS_PER_PARAMETER = 4
-_EPOCH_NOISE = 10  # tolerances: an epoch's objective is too noisy to be held to one
+_HASTE = 12  # after n rows, the recent blend spans √(n·unit) over this
+_RECENCY = 4  # in the average, the first share s of the rows has s to this power of the weight
+_MIN_SPANS = 8  # in all the rows: no rare component slows the steps beyond that
+_GROWTH = 4  # of the span, from one epoch to the next
 
 
 def batch_rows(n_parameters: int) -> int:
@@ -19,77 +30,103 @@ def batch_rows(n_parameters: int) -> int:
 
 
 class Memory(NamedTuple):
-    """The running statistics, scaled to the weight of all rows seen."""
+    """What was learnt from some rows. Statistics are scaled to ``weight``."""
 
     statistics: Any
     weight: float
     n_rows: float
-
-    def absorb(self, point: Point, batch: Source, horizon: float, total: float) -> "Memory":
-        """Blend in a batch's statistics. Earlier rows count as at most ``horizon`` rows."""
-        remembered = self.weight * min(1.0, horizon / self.n_rows)
-        step = batch.total_weight / (batch.total_weight + remembered)
-        statistics = point.model.blend(
-            self.statistics,
-            (1 - step) * total / self.weight,
-            point.statistics,
-            step * total / batch.total_weight,
-        )
-        return Memory(statistics, total, self.n_rows + batch.n_rows)
+    recent: Any = None
 
 
-def horizon(n_rows: float, unit: int) -> float:
-    """After n rows the memory spans √(n·unit), so the step falls like 1/√t for any batch size."""
-    return math.sqrt(n_rows * unit)
+# The rows that a blend must span to keep the rarest part of a model alive, given the parameters
+# and the number of rows that they stand for.
+Rarity = Callable[[Any, float], float]
 
 
-def update(
-    model: Model, params: Any, memory: Memory, batch: Source, unit: int, key: int
-) -> tuple[Point, Memory]:
-    """One step on new rows. The point has the batch's objective and the blended statistics."""
-    point = Point.at(model, params, batch, key)
-    total = memory.weight + batch.total_weight
-    memory = memory.absorb(point, batch, horizon(memory.n_rows, unit), total)
-    return Point(model, params, memory.statistics, point.objective), memory
+@dataclasses.dataclass
+class Learner:
+    """The state of online EM, on a stream or, given the weight and rows of all, on a source."""
+
+    model: Model
+    params: Any  # those of the recent statistics
+    memory: Memory
+    unit: int
+    rarity: Rarity
+    whole: Source | None = None
+    recency: int = _RECENCY
+    least_span: float = 0.0
+
+    def span(self) -> float:
+        """The rows over which the recent blend forgets: the step is a mini-batch's share of it."""
+        seen = self.memory.n_rows
+        n_rows = seen if self.whole is None else self.whole.n_rows
+        rare = min(self.rarity(self.params, n_rows), n_rows / _MIN_SPANS)
+        return max(self.unit, math.sqrt(seen * self.unit) / _HASTE, rare, self.least_span)
+
+    def learn(self, source: Source, rng: Random) -> float:
+        """Take a step on each mini-batch of the rows, and return their mean objective."""
+        total = 0.0
+        pools = source.shuffled(rng) if source.n_rows > self.unit else [source.whole()]
+        for pool in pools:
+            start = 0
+            while left := len(pool.X) - start:
+                span = self.span()
+                size = span if self.memory.recent is None else span / 2
+                size = left // max(1, round(left / size))
+                batch = Batch(pool.take(slice(start, start := start + size)))
+                total += 0.0 if _is_blank(batch) else self._step(batch, span)
+        return total / source.total_weight
+
+    def _step(self, batch: Batch, span: float) -> float:
+        average, seen, n_seen, recent = self.memory
+        weight, n_rows = float(batch.weights.sum(dtype=np.float64)), len(batch.X)
+        columns, mass = batch.columns, weight
+        old_mass, new_mass = seen, seen + weight
+        if self.whole is not None:  # at the whole's weight, a prior pulls as it does in batch EM
+            mass = old_mass = new_mass = self.whole.total_weight
+            columns = columns | {"sample_weight": batch.weights * np.float64(mass / weight)}
+        new, objective = self.model.e_step(self.params, ArraySource(columns), 1 + int(n_seen))
+
+        def towards(old: Any, step: float) -> Any:
+            scales = (1 - step) * new_mass / old_mass, step * new_mass / mass
+            return new if old is None else self.model.blend(old, scales[0], new, scales[1])
+
+        kept = seen * min(1.0, max(span - n_rows, span / 4) / max(n_seen, 1))
+        step = weight / (weight + kept)
+        recent = towards(recent, step)
+        average = towards(average, min(step, 1 - (seen / (seen + weight)) ** self.recency))
+        self.memory = Memory(average, seen + weight, n_seen + n_rows, recent)
+        self.params = self.model.m_step(recent, self.params)
+        return objective * weight
 
 
-def online(model: Model, source: Source, params: Any, *, unit: int, rng: Random) -> Iterator[Step]:
-    """Epochs of shuffled mini-batches.
+def _is_blank(batch: Batch) -> bool:
+    """Whether no row has both weight and an observed cell."""
+    heaviest = batch.weights.argmax()
+    if batch.weights[heaviest] and not np.isnan(batch.X[heaviest]).all():
+        return False
+    return not batch.weights[~np.isnan(batch.X).all(axis=1)].any()
 
-    The steps are large and so noisy, and an epoch ends on their average, weighted to its end.
+
+def online(
+    model: Model,
+    source: Source,
+    params: Any,
+    *,
+    unit: int,
+    rng: Random,
+    rarity: Rarity = lambda params, n_rows: 0,
+) -> Iterator[Step]:
+    """Epochs of shuffled mini-batches, which grow until they are all the rows.
+
+    Batch EM takes over there, since only it can tell what remains to be gained.
     """
-    total, n_seen, previous = source.total_weight, 0, math.inf
-    running = None
-    while True:
-        objective = weight_so_far = 0.0
-        average = None
-        for batch in source.shuffled(unit, rng):
-            if not (weight := float(batch.weights.sum(dtype=float))):
-                continue
-            # At the whole source's weight, a prior pulls as hard as it does in batch EM.
-            scaled = ArraySource(
-                batch.columns | {"sample_weight": batch.weights * (total / weight)}
-            )
-            point = Point.at(model, params, scaled)
-            step = len(batch.X) / (
-                len(batch.X) + min(horizon(n_seen, unit) / _HASTE, source.n_rows / _HASTE)
-            )
-            running = _towards(model, running, point.statistics, step)
-            params = model.m_step(running, params)
-            n_seen += len(batch.X)
-            share = 1 - (weight_so_far / (weight_so_far + weight)) ** _RECENCY
-            average = _towards(model, average, point.statistics, share)
-            objective += point.objective * weight / total
-            weight_so_far += weight
-        yield Step(
-            Point(model, params, average, objective), abs(objective - previous) / _EPOCH_NOISE
-        )
-        previous = objective
-
-
-_HASTE = 4
-_RECENCY = 6
-
-
-def _towards(model: Model, old: Any, new: Any, step: float) -> Any:
-    return new if old is None else model.blend(old, 1 - step, new, step)
+    learner = Learner(model, params, Memory(None, 0, 0), unit, rarity, source)
+    while learner.span() < source.n_rows / 2:
+        objective = learner.learn(source, rng)
+        point = Point(model, learner.params, learner.memory.statistics, objective)
+        yield Step(point, math.inf)
+        params, span = point.successor, _GROWTH * learner.span()
+        # Once the start is forgotten, an even average counts each row once and has no noise.
+        learner = Learner(model, params, Memory(None, 0, 0), unit, rarity, source, 1, span)
+    yield from accelerated(model, source, params)

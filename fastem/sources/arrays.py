@@ -7,6 +7,8 @@ import numpy as np
 
 from fastem.sources.base import Batch, Source, T
 
+_TALLEST_CHUNK = 4  # batches
+
 
 def is_native(dtype: np.dtype) -> bool:
     """Whether kernels read this type as it is."""
@@ -40,8 +42,9 @@ class ArraySource(Source):
         if self._only_batch is not None:
             yield self._only_batch
             return
-        # Whole chunks, so that each is decoded once.
+        # Whole chunks, so that each is decoded once, unless they are far too tall.
         size = max(1, self.batch_rows // self.chunk_rows) * self.chunk_rows
+        size = min(size, _TALLEST_CHUNK * self.batch_rows)
         for first in range(0, self.n_rows, size):
             yield Batch(self._rows(slice(first, first + size)), first)
 
@@ -62,6 +65,11 @@ class ArraySource(Source):
 
     def _rows(self, run: slice) -> dict[str, np.ndarray]:
         return {name: as_native(values[run]) for name, values in self.columns.items()}
+
+    def pinned(self) -> "ArraySource":
+        if self._only_batch is None and self.n_rows <= self.batch_rows:
+            return ArraySource(self.whole().columns)
+        return self
 
     def attach(self, **columns: Any) -> "ArraySource":
         return ArraySource(self.columns | columns)

@@ -140,22 +140,27 @@ class Source(abc.ABC):
         spans = dict(zip(firsts, itertools.pairwise(edges), strict=True))
         return self.select(functools.partial(_rows_under, marks, spans, unit))
 
-    def shuffled(self, size: int, rng: Random) -> Iterator[Batch]:
-        """Every row once, in mini-batches of about ``size`` rows from all over the source.
+    def shuffled(self, rng: Random) -> Iterator[Batch]:
+        """Every row once, in random order, in pools of at most about `batch_rows`.
 
-        Rows are shuffled in pools. A pool has one slab from each stretch of the source, so sorted
-        rows do no harm and a disk is never read a row at a time.
+        A pool has one slab from each stretch of the source, so sorted rows do no harm and a disk
+        is never read a row at a time.
         """
-        n_pools = -(-self.n_rows // max(size, self.batch_rows))
+        n_pools = -(-self.n_rows // self.batch_rows)
         n_stretches = max(_MIN_SLABS, self.batch_rows // max(self.chunk_rows, _MIN_SLAB_ROWS))
         n_stretches = 1 if n_pools == 1 else min(n_stretches, self.n_rows // n_pools)
-        edges = np.linspace(0, self.n_rows, n_stretches * n_pools + 1).astype(np.int64)
-        slabs = [i * n_pools + rng.permutation(n_pools) for i in range(n_stretches)]
-        for chosen in np.transpose(slabs):
-            pool = self.read([slice(edges[slab], edges[slab + 1]) for slab in chosen])
-            order = rng.permutation(len(pool.X))
-            for rows in np.array_split(order, max(1, len(order) // size)):
-                yield Batch({name: a.take(rows, axis=0) for name, a in pool.columns.items()})
+        n_slabs = n_stretches * n_pools
+        # Each stretch is dealt out in its own order, or some pools would see only early rows.
+        order, turns = rng.permutation(n_pools), rng.random(n_stretches) * n_pools
+        for place in range(n_pools):
+            slabs = n_pools * np.arange(n_stretches) + order[(place + turns.astype(int)) % n_pools]
+            ends = (
+                (i * self.n_rows // n_slabs, (i + 1) * self.n_rows // n_slabs)
+                for i in slabs.tolist()
+            )
+            pool = self.read([slice(*pair) for pair in ends])
+            rows = rng.permutation(len(pool.X))
+            yield Batch({name: values.take(rows, axis=0) for name, values in pool.columns.items()})
 
     def whole(self) -> Batch:
         """All rows in memory."""

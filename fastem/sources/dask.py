@@ -1,6 +1,7 @@
 """Rows in Dask collections. Functions travel to the chunks, and only their results come back."""
 
 import contextvars
+import copy
 import functools
 import itertools
 import math
@@ -19,9 +20,10 @@ _LOCAL_PIN_BYTES = 128 * 2**20
 
 
 def as_dask_array(values: Any) -> Any:
-    """A Dask array for any Dask collection. Nothing is computed."""
+    """A Dask array for any Dask collection. Nothing is computed, if its width is known."""
     if not hasattr(values, "map_partitions"):
-        return da.asarray(values)
+        array = da.asarray(values)
+        return array.copy().compute_chunk_sizes() if np.isnan(array.shape[1:]).any() else array
     dtypes = values.dtypes.items() if values.ndim == 2 else [(values.name, values.dtype)]
     kinds = []
     for name, dtype in dtypes:
@@ -29,7 +31,8 @@ def as_dask_array(values: Any) -> Any:
             raise ValueError(f"Column {name!r} should hold real numbers, but has dtype {dtype}.")
         kinds.append(getattr(dtype, "numpy_dtype", dtype))
     common = np.float32 if np.result_type(*kinds) == np.float32 else np.float64
-    return values.astype(common).to_dask_array()  # the cast turns pandas.NA into NaN
+    array = values.astype(common).to_dask_array()  # the cast turns pandas.NA into NaN
+    return dask.optimize(array)[0]  # once, so that all later graphs agree on its tasks
 
 
 class DaskSource(Source):
@@ -81,13 +84,21 @@ class DaskSource(Source):
         """For each chunk of rows, the index of its first and its piece of each column."""
         X = self.columns["X"]
         unknown = math.isnan(X.shape[0])
-        firsts = self._firsts.to_delayed() if unknown else itertools.accumulate((0, *X.chunks[0]))
-        pieces = (a.to_delayed().ravel() for a in self.columns.values())
+        firsts = (
+            self._firsts.to_delayed(optimize_graph=False)
+            if unknown
+            else itertools.accumulate((0, *X.chunks[0]))
+        )
+        pieces = (a.to_delayed(optimize_graph=False).ravel() for a in self.columns.values())
         return list(zip(firsts, *pieces, strict=False))
+
+    @property
+    def _tails(self) -> dict[str, tuple]:
+        return {name: values.shape[1:] for name, values in self.columns.items()}
 
     def _tasks(self, function: Callable[[Batch], Any]) -> list[Any]:
         """For each chunk a list: of the function's result, or of nothing if it has no rows."""
-        job = dask.delayed(functools.partial(_apply, function, tuple(self.columns)), traverse=False)
+        job = dask.delayed(functools.partial(_apply, function, self._tails), traverse=False)
         call = dask.delayed(_call, pure=False)
         return [call(job, *chunk) for chunk in self._chunks]
 
@@ -103,7 +114,8 @@ class DaskSource(Source):
     def transform(self, write: Callable[[Batch, np.ndarray], Any], tail: tuple, dtype: Any) -> Any:
         indexed = [(a, "ij"[: a.ndim]) for a in self.columns.values()]
         return da.blockwise(
-            functools.partial(_written, write, tail, dtype, tuple(self.columns)),
+            # A copy, since the model may be edited before the result is computed.
+            functools.partial(_written, copy.deepcopy(write), tail, dtype, self._tails),
             "ikl"[: 1 + len(tail)],
             *itertools.chain(*indexed, (self._firsts, "i")),
             new_axes=dict(zip("kl", tail, strict=False)),
@@ -122,7 +134,7 @@ class DaskSource(Source):
     def pinned(self) -> "DaskSource":
         """A cluster keeps the chunks, and spills what does not fit. Local schedulers cannot."""
         columns = {name: _with_chunks(a, self._sizes) for name, a in self.columns.items()}
-        on_cluster = dask.config.get("scheduler", None) in ("dask.distributed", "distributed")
+        on_cluster = hasattr(getattr(dask.base.get_scheduler(), "__self__", None), "persist")
         if on_cluster or columns["X"].nbytes <= _LOCAL_PIN_BYTES:
             columns = dict(zip(columns, dask.persist(*columns.values()), strict=True))
         return DaskSource(columns)
@@ -169,10 +181,13 @@ def _call(job: Callable[..., T], *chunk: Any) -> T:
     return job(*chunk)
 
 
-def _apply(function: Callable[[Batch], T], names: tuple, first: Any, *pieces: Any) -> list[T]:
+def _apply(function: Callable[[Batch], T], tails: dict, first: Any, *pieces: Any) -> list[T]:
     if not len(pieces[0]):
         return []
-    batch = Batch(dict(zip(names, map(as_native, pieces), strict=True)), np.asarray(first).item())
+    batch = Batch(dict(zip(tails, map(as_native, pieces), strict=True)), np.asarray(first).item())
+    for name, values in batch.columns.items():  # Dask takes the declared shapes on trust
+        if values.shape != (shape := (len(batch.X), *tails[name])):
+            raise ValueError(f"A chunk of {name} has shape {values.shape}, in place of {shape}.")
     # An empty context holds no team of threads, even where the scheduler copies the caller's.
     return [contextvars.Context().run(function, batch)]
 
@@ -183,11 +198,11 @@ def _merged(*lists: list[T]) -> list[T]:
 
 
 def _written(
-    write: Callable[..., Any], tail: tuple, dtype: Any, names: tuple, *chunk: Any
+    write: Callable[..., Any], tail: tuple, dtype: Any, tails: dict, *chunk: Any
 ) -> np.ndarray:
     *pieces, first = chunk
     out = np.empty((len(pieces[0]), *tail), dtype)
-    _apply(lambda batch: write(batch, out), names, first, *pieces)
+    _apply(lambda batch: write(batch, out), tails, first, *pieces)
     return out
 
 
