@@ -37,12 +37,13 @@ class Run:
         self.n_passes = 0
         self.converged = self.stopped = False
         self.step: Step | None = None
+        self.previous: Step | None = None
         self._steps = scheme(model, source, start)
 
     def advance(self, rule: Rule, max_passes: int, observer: Observer | None = None) -> "Run":
         self.converged = self.step is not None and rule(self)
         while not (self.converged or self.stopped) and self.n_passes < max_passes:
-            self.step = next(self._steps)
+            self.previous, self.step = self.step, next(self._steps)
             self.history.append(self.step.point.objective)
             self.n_passes += 1
             self.converged = rule(self)
@@ -68,8 +69,12 @@ class Run:
 
 
 def last_step_below(tol: float) -> Rule:
-    """scikit-learn's rule."""
-    return lambda run: len(run.history) > 1 and abs(run.history[-1] - run.history[-2]) < tol
+    """scikit-learn's rule. A pass whose proposal was turned down is no step."""
+    return lambda run: (
+        len(run.history) > 1
+        and abs(run.history[-1] - run.history[-2]) < tol
+        and (run.previous and run.previous.point) is not (run.step and run.step.point)
+    )
 
 
 def remaining_gain_below(tol: float) -> Rule:
@@ -85,10 +90,22 @@ def remaining_gain_below(tol: float) -> Rule:
     return rule
 
 
+def stalled(tol: float) -> Rule:
+    """For accelerated runs: under ``tol`` gained in more passes than can fail in a row."""
+
+    def rule(run: Run) -> bool:
+        recent = run.history[-_STALL_PASSES:]
+        resolved = _ROUNDING / 10 * (1 + abs(run.objective))
+        return len(recent) == _STALL_PASSES and max(recent) - min(recent) <= max(tol, resolved)
+
+    return rule
+
+
 HISTORY_NEEDED = 64  # objectives that a warm start should hand on
 
 _NEAR_SYMMETRY = 1e-7  # of the tolerance
 _ROUNDING = 1e-14
+_STALL_PASSES = 9
 _HIDDEN_STEPS = 100  # a slow direction may hide behind the fast one that shows
 
 
