@@ -13,3 +13,18 @@ class FitError(ValueError):
 
 class ModelTooLargeError(MemoryError, ValueError):
     """The model's parameters alone would not fit in memory."""
+
+
+class ObjectiveFellError(RuntimeError):
+    """A deterministic step of a user's model lowered its objective, which correct steps never do.
+
+    ``before`` and ``after`` are the parameters on either side of that step.
+    """
+
+    def __init__(self, message: str, before: object = None, after: object = None) -> None:
+        super().__init__(message)
+        self.before, self.after = before, after
+
+
+class InformationWarning(UserWarning):
+    """Some standard errors do not exist, or are not those of the fitted parameters."""

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from fastem.estimators import arguments
-from fastem.estimators.mixture.state import MixtureState
 from fastem.estimators.mixture.streaming import Streaming
+from fastem.estimators.mixture.summary import Summarising
+from fastem.estimators.mixture.uncertainty import Uncertainty
 from fastem.inference import criteria
 from fastem.models.mixture import (
     BEST,
@@ -16,7 +17,7 @@ from fastem.models.mixture import (
 _FEW_ROWS = 1024
 
 
-class DensityMixture(Streaming):
+class DensityMixture(Streaming, Summarising):
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> Any:
         """`fit`, then `predict` on the same rows."""
         return self.fit(X, y, sample_weight, **options).predict(X)
@@ -32,9 +33,6 @@ class DensityMixture(Streaming):
         model, params, source = self._scorer(X)
         with self._team():
             return model.responsibilities(self._for_assignment(params), source)
-
-    def _for_assignment(self, params: Any) -> Any:
-        return params
 
     def score_samples(self, X: Any) -> Any:
         """The log-likelihood of each row's observed cells, of shape (n_samples,)."""
@@ -74,7 +72,7 @@ class DensityMixture(Streaming):
         return tags
 
 
-class Criteria(MixtureState):
+class Criteria(Uncertainty):
     """For mixtures that are fitted by maximum likelihood."""
 
     def aic(self, X: Any, sample_weight: Any = None) -> float:

@@ -1,0 +1,208 @@
+"""Standard errors and the rate of convergence, for every maximum-likelihood mixture."""
+
+import dataclasses
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from fastem import trees
+from fastem.engine import schemes
+from fastem.engine.model import Point
+from fastem.estimators import alignment, arguments
+from fastem.estimators.mixture.fitting import Fitting
+from fastem.estimators.mixture.summary import Summarising
+from fastem.exceptions import FitError
+from fastem.families.base import FLOAT64
+from fastem.inference import bootstrap, criteria, information
+from fastem.inference.chart import Likelihood
+from fastem.inference.errors import METHODS, StandardErrors
+from fastem.models.mixture import BEST, Mixture, MixtureParameters, MixtureStatistics
+from fastem.models.starts import draw_key
+from fastem.sources import Source
+
+_BOUNDS = {"weights": (0.0, math.inf), "probs": (0.0, 1.0)}
+_SPREADS = ("covariances", "sigmas")  # what a floor or a bound on eigenvalues can hold
+
+
+class Uncertainty(Fitting, Summarising):
+    def standard_errors(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        method: str = "information",
+        n_resamples: int = 200,
+        random_state: Any = None,
+        **row_arguments: Any,
+    ) -> StandardErrors:
+        """The standard errors of the fitted parameters, and their joint covariance.
+
+        An error that does not exist, on a boundary or under a singular information matrix, is NaN
+        and comes with a warning.
+
+        Parameters
+        ----------
+        X, y, sample_weight, **row_arguments
+            The data of the fit. Weights count rows.
+        method : {"information", "bootstrap"}, default="information"
+            The observed information takes about one pass for each free parameter, of which there
+            may be 400. The bootstrap refits under random row weights, and aligns the labels.
+        n_resamples : int, default=200
+        random_state : int, RandomState or Generator, optional
+            For the bootstrap. By default the estimator's own.
+
+        Returns
+        -------
+        StandardErrors
+            With arrays named and shaped like the parameters, such as ``weights`` and ``means``.
+        """
+        arguments.check_choice("method", method, METHODS)
+        arguments.check_integer("n_resamples", n_resamples, 2)
+        scorer, _, source = self._checked_scorer(X, y, sample_weight, row_arguments)
+        seed = self.random_state if random_state is None else random_state
+        with self._team():
+            if method == "information":
+                errors = self._information(scorer, source).standard_errors()
+            else:
+                errors = self._bootstrap(source, n_resamples, draw_key(arguments.as_random(seed)))
+        return errors.warn(stacklevel=2)
+
+    def convergence_rate(
+        self, X: Any, y: Any = None, sample_weight: Any = None, **row_arguments: Any
+    ) -> float:
+        """The largest fraction of missing information, from 0 to 1.
+
+        Each plain EM step leaves that share of the distance to the maximum, so at 0.99 a digit
+        takes 230 steps. It is 1 where the likelihood is flat, and more at a saddle.
+
+        Parameters
+        ----------
+        X, y, sample_weight, **row_arguments
+            The data of the fit.
+        """
+        scorer, _, source = self._checked_scorer(X, y, sample_weight, row_arguments)
+        with self._team():
+            return self._information(scorer, source).rate
+
+    def _refitting(self, source: Source, **changes: Any) -> tuple[Self, "_MixtureLikelihood"]:
+        """A copy of the estimator with some arguments changed, and its model for these rows."""
+        twin, source = self._copy(), source.pinned()
+        twin.__dict__.update(
+            {name: value for name, value in changes.items() if hasattr(self, name)}
+        )
+        twin.n_components = len(self.weights_)
+        twin._check_arguments()
+        found, fixed = twin._survey(source), twin._fixed_names()
+        family = twin._family(twin._calibrate(source, found), found.missing, fixed)
+        # An exponential's rate has a unit, so no value of it is close to 0.
+        bounds = _BOUNDS if hasattr(self, "distribution") else _BOUNDS | {"rates": (0, math.inf)}
+        scheme = schemes.plain if twin.algorithm == "hard" else twin._accelerated()
+        model = twin._model(family, FLOAT64, fixed)
+        return twin, _MixtureLikelihood(model, source, bounds, scheme, twin)
+
+    def _information(self, scorer: Mixture, source: Source) -> information.Information:
+        if self.algorithm == "hard":
+            raise ValueError(
+                "algorithm='hard' does not maximise the likelihood, so its fit has no observed"
+                " information. Its standard errors are available by method='bootstrap'."
+            )
+        information.check_size(scorer.n_parameters)
+        # A ridge is no part of the likelihood, and the M-step must maximise Q.
+        twin, likelihood = self._refitting(source, algorithm="auto", reg_covar="auto")
+        return information.observe(likelihood, twin._resumed(likelihood.model, source))
+
+    def _bootstrap(self, source: Source, n_resamples: int, key: int) -> StandardErrors:
+        hard = self.algorithm == "hard"
+        twin, likelihood = self._refitting(source, algorithm="hard" if hard else "auto")
+        model, source = likelihood.model, likelihood.source
+        params = twin._resumed(model, source)
+        top = likelihood.maximum(params)[0]
+
+        def estimate(resampled: Source) -> dict[str, Any]:
+            refitted = bootstrap.refit(model, resampled, top.params, likelihood.scheme)
+            if model.n_flaws(refitted) > model.n_flaws(top.params):
+                raise FitError("A component collapsed or emptied.")
+            if twin._fixed_names():  # the fixed values tell the components apart
+                return likelihood.named(refitted)
+            twin._export(refitted, model, FLOAT64)
+            return likelihood.named(alignment.align(twin, self)._import(whole=True)[1])
+
+        boundary = likelihood.on_boundary(top)
+        return bootstrap.errors(
+            estimate, source, likelihood.named(params), boundary, n_resamples, key
+        )
+
+    def _criteria(self, model: Mixture, params: Any, source: Source) -> dict[str, float]:
+        total, weight = model.log_likelihood(params, source)
+        labelled, size = model.log_likelihood(params, source, BEST)[0], model.n_parameters
+        return {
+            "Log-likelihood": total,
+            "Free parameters": size,
+            "AIC": criteria.aic(total, size),
+            "BIC": criteria.bic(total, size, weight),
+            "ICL": criteria.bic(labelled, size, weight),
+        }
+
+    def _errors_for_summary(
+        self, model: Mixture, source: Source
+    ) -> tuple[StandardErrors | None, dict[str, float], list[str]]:
+        try:
+            found = self._information(model, source)
+        except ValueError as refusal:
+            return None, {}, [str(refusal)]
+        errors = found.standard_errors()
+        return errors, {"Convergence rate": found.rate}, errors.notes
+
+
+@dataclasses.dataclass(frozen=True)
+class _MixtureLikelihood(Likelihood):
+    model: Mixture
+    estimator: Summarising
+
+    MATRIX_AXES = 3  # the first is the component's
+
+    def named(self, params: MixtureParameters) -> dict[str, Any]:
+        return self.estimator._named(self.model.family, params)
+
+    def expected(self, params: MixtureParameters, statistics: MixtureStatistics) -> float:
+        counts, averages = statistics
+        if hasattr(averages, "gate"):
+            # The M-step reads only the top of the gate's quadratic, so Q must follow that.
+            flat = np.zeros_like(averages.gate)
+            averages, labels = averages._replace(gate_before=averages.gate, gate_gradient=flat), 0
+        else:
+            labels = counts @ np.log(np.maximum(params.weights, 1e-300))
+        density = self.model.family.expected_log_density(params.components, counts, averages)
+        return float(density + labels) / self.source.total_weight
+
+    def units(self, statistics: MixtureStatistics, params: MixtureParameters) -> np.ndarray:
+        counts, scales = statistics.counts, self.model.metric(statistics, params)
+        units = 1 / np.where(scales > 0, scales, np.inf)
+        units[: len(counts)] = np.sqrt(counts * counts.sum())  # the metric's are for their roots
+        return units
+
+    def n_free(self) -> int:
+        return self.model.n_parameters
+
+    def on_boundary(self, top: Point) -> np.ndarray:
+        """So is all of an empty component, and all but the weight of a collapsed one."""
+        named = self.named(top.params)
+        masks = trees.unravel(super().on_boundary(top), named)
+        empty = np.array(masks.get("weights", False))
+        flawed = empty | self.model.flawed(top.params)
+        for name in alignment.own_names(self.estimator, named) - {"weights"}:
+            for mask in trees.leaves(masks[name]).values():
+                mask[flawed] = True
+        return self._unless_fixed(masks)
+
+    def if_constrained(self, params: MixtureParameters) -> np.ndarray:
+        named = self.named(params)
+        masks = trees.unravel(super().if_constrained(params), named)
+        return self._unless_fixed(masks | {n: ~masks[n] for n in _SPREADS if n in named})
+
+    def _unless_fixed(self, masks: dict[str, Any]) -> np.ndarray:
+        fixed = self.estimator._fixed_names()
+        parts = [trees.ravel(mask) * (name not in fixed) for name, mask in masks.items()]
+        return np.concatenate(parts) > 0
