@@ -1,0 +1,177 @@
+"""What `em` returns, and the uncertainty of a user's own model."""
+
+import dataclasses
+import functools
+import inspect
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastem import trees
+from fastem.engine.acceleration import accelerated
+from fastem.engine.model import Point
+from fastem.engine.run import Run
+from fastem.estimators import arguments
+from fastem.exceptions import FitError
+from fastem.inference import bootstrap, information
+from fastem.inference.chart import Likelihood
+from fastem.inference.errors import METHODS, StandardErrors
+from fastem.models.custom import CustomModel, failing_softly
+from fastem.models.starts import draw_key
+from fastem.sources import Source
+
+
+class Progress(NamedTuple):
+    n_iter: int
+    params: Any
+    objective: float
+
+
+class EMResult:
+    """The outcome of `fastem.em`.
+
+    Attributes
+    ----------
+    params
+        In the form of the start.
+    objective : float
+        The total at ``params``, penalty included, or NaN if a sampled E-step gives none.
+    statistics
+        The E-step's at ``params``.
+    history : ndarray of shape (n_iter + 1,)
+        The objective at the start and after each iteration.
+    n_iter : int
+    converged : bool
+    start_objectives : list of float
+        Where each start ended, with -inf for one that failed.
+    n_draws : int
+        The last sample size of a sampled E-step, and otherwise 0.
+    """
+
+    def __init__(self, run: Run, last: Point, start_objectives: list[float]) -> None:
+        self._model: Any = last.model
+        self.params, self.statistics = last.params, last.statistics
+        self.history = np.array([*run.history, last.objective]) * run.source.total_weight
+        self.objective = float(self.history[-1])
+        self.n_iter, self.converged = run.n_passes, bool(run.converged)
+        self.start_objectives = start_objectives
+        self.n_draws: int = getattr(last.model, "n_draws", 0)
+
+    def __repr__(self) -> str:
+        shown = ("params", "objective", "n_iter", "converged")
+        return f"EMResult({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_model": None}  # it holds the data
+
+    def standard_errors(
+        self, method: str = "information", *, n_resamples: int = 200, random_state: Any = None
+    ) -> StandardErrors:
+        """The errors of ``params``, under the names of its parts, and their joint covariance.
+
+        Parameters
+        ----------
+        method : {"information", "bootstrap"}, default="information"
+            The observed information needs the model's ``expected_log_likelihood(params, stats)``.
+            The bootstrap needs an ``e_step`` that takes ``sample_weight``.
+        n_resamples : int, default=200
+        random_state : int, RandomState or Generator, optional
+        """
+        arguments.check_choice("method", method, METHODS)
+        if method == "information":
+            return self._information().standard_errors().warn(stacklevel=2)
+        arguments.check_integer("n_resamples", n_resamples, 2)
+        model = self._fresh_model()
+        if "sample_weight" not in inspect.signature(model.user.e_step).parameters:
+            raise TypeError("The bootstrap needs e_step(params, batch, sample_weight=...).")
+
+        def refit(source: Source) -> Any:
+            return bootstrap.refit(self._fresh_model(source), source, self.params, accelerated)
+
+        key = draw_key(arguments.as_random(random_state))
+        likelihood = self._likelihood(model)
+        boundary = likelihood.on_boundary(likelihood.maximum(self.params)[0])
+        estimates = trees.leaves(self.params)
+        errors = bootstrap.errors(refit, model.source, estimates, boundary, n_resamples, key)
+        return errors.warn(stacklevel=2)
+
+    def convergence_rate(self) -> float:
+        """The largest fraction of missing information. It needs ``expected_log_likelihood``."""
+        return self._information().rate
+
+    def _fresh_model(self, source: Source | None = None) -> CustomModel:
+        if self._model is None:
+            raise ValueError("A pickled result has no data. Call em again, starting from params.")
+        if self.n_draws:
+            raise ValueError("Standard errors need an exact E-step, not 'mcem' or 'saem'.")
+        return CustomModel(self._model.user, source or self._model.source, self._model.layout)
+
+    def _likelihood(self, model: CustomModel) -> "_CustomLikelihood":
+        return _CustomLikelihood(
+            model, model.source, getattr(model.user, "bounds", {}), accelerated
+        )
+
+    def _information(self) -> information.Information:
+        model = self._fresh_model()
+        if not hasattr(model.user, "expected_log_likelihood"):
+            raise TypeError(
+                "The observed information needs the model's expected_log_likelihood(params, stats)."
+                " Without it, use standard_errors('bootstrap')."
+            )
+        if hasattr(model.user, "likelihood_step"):
+            raise TypeError(
+                "The observed information needs every parameter to be fitted from the statistics,"
+                " but the model has a likelihood_step. Use standard_errors('bootstrap')."
+            )
+        information.check_size(len(trees.ravel(self.params)))
+        return information.observe(self._likelihood(model), self.params)
+
+
+_TRIALS = 12
+_WANTED_LOSS = 1e-8
+
+
+@dataclasses.dataclass(frozen=True)
+class _CustomLikelihood(Likelihood):
+    model: CustomModel
+
+    def named(self, params: Any) -> dict[str, Any]:
+        return trees.leaves(params)
+
+    def expected(self, params: Any, statistics: Any) -> float:
+        total = self.model.user.expected_log_likelihood(params, statistics)
+        return float(total) / self.source.total_weight
+
+    def m_step(self, statistics: Any, params: Any) -> Any:
+        with failing_softly():
+            return self.model.conditional_steps(statistics, params)
+
+    def units(self, statistics: Any, params: Any) -> np.ndarray:
+        vector = trees.ravel(statistics)
+        loss = functools.partial(self._loss, statistics, params)
+        return np.array([_unit(functools.partial(loss, i), v) for i, v in enumerate(vector)])
+
+    def _loss(self, statistics: Any, params: Any, entry: int, step: float) -> float:
+        """What Q loses when the M-step sees one statistic moved, or NaN if that is too far."""
+        shift = np.zeros(len(trees.ravel(statistics)))
+        shift[entry] = step
+        try:
+            with failing_softly():
+                moved = self.maximise(self.shifted(statistics, shift), params)
+                gap = self.expected(params, statistics) - self.expected(moved, statistics)
+                penalty = self.model.penalty(params) - self.model.penalty(moved)
+        except FitError:
+            return math.nan
+        return gap + penalty / self.source.total_weight
+
+
+def _unit(loss: Any, value: float) -> float:
+    """The step at which ``loss`` would be ½ if it stayed quadratic, or 0 if it never shows."""
+    step = 1e-4 * (abs(value) or 1.0)
+    for _ in range(_TRIALS):
+        ratio = loss(step) / _WANTED_LOSS
+        if 1e-2 < ratio < 1e2:
+            return float(step / math.sqrt(2 * ratio * _WANTED_LOSS))
+        step /= math.sqrt(min(max(ratio, 1e-5), 1e6)) if math.isfinite(ratio) else 1e2
+    return 0.0
