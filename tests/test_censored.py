@@ -157,6 +157,18 @@ def test_most_of_the_population_is_hidden(fixed):
         assert_allclose(getattr(model, f"{name}_"), getattr(model, f"{name}_init"), rtol=1e-14)
 
 
+@pytest.mark.parametrize("seed", [1, 4, 12])
+def test_censoring_times_do_not_mislead_the_search(seed):
+    rng = np.random.default_rng(seed)
+    means, sigmas = np.cumsum(rng.uniform(1.5, 4, 5)), rng.uniform(0.3, 1, 5)
+    labels = rng.choice(5, 3000, p=rng.dirichlet(np.full(5, 4)))
+    values = rng.normal(means[labels], sigmas[labels])
+    ends = rng.uniform(means[0] - 2, means[-1] + 2, 3000)
+    X = np.column_stack([np.minimum(values, ends), np.where(values > ends, INF, values)])
+    best = CensoredMixture(5, means_init=means, sigmas_init=sigmas).fit(X).score(X)
+    assert CensoredMixture(5, random_state=seed).fit(X).score(X) > best - 1e-3
+
+
 def test_a_mean_is_found_from_30_sigmas_away():
     values = stats.truncnorm.rvs(30, INF, size=2000, random_state=0)
     model = CensoredMixture(truncation=(30, None), sigmas_init=[1], fixed=["sigmas"])

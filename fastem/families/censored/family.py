@@ -10,6 +10,7 @@ from scipy.special import log_ndtr, ndtri_exp
 from fastem.exceptions import FitError
 from fastem.families.base import EMPTY_SHARE, Family, Plan, Sums, average
 from fastem.families.censored.observation import Kernel, Observation
+from fastem.families.censored.stand_ins import stand_ins
 from fastem.families.gaussian.family import GaussianFamily
 from fastem.families.gaussian.values import Gaussians, Moments
 from fastem.kernels import censored
@@ -43,7 +44,12 @@ class Censored(Family):
         return True
 
     def features(self, batch: Batch) -> np.ndarray:
-        return self.observation.points(batch)
+        points, lower, upper = self.observation.points(batch).T
+        rows = ~np.isnan(points) & (batch.weights > 0)
+        below, above = np.isnan(lower[rows]), np.isnan(upper[rows])
+        if self.n_components > 1 and (below | above).any():
+            points[rows] = stand_ins(points[rows], below, above, batch.weights[rows])
+        return points[:, None]
 
     def seen_weights(self, components: Any, log_weights: np.ndarray) -> np.ndarray:
         """Each component's share of the values within the shared window."""

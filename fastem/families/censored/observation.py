@@ -118,9 +118,12 @@ class Observation:
         return sweep(stages + _of_windows(kernel), operands, 1, FLOAT64, k * _ROW_WORK)
 
     def points(self, batch: Batch) -> np.ndarray:
-        """For each row (n, 1) its value, midpoint or one finite end, on the components' scale."""
+        """For each row its point on the components' scale, then its ends, or NaN for open ones.
+
+        The point is the value, the midpoint or the one finite end.
+        """
         read, operands = self._read()
-        out = np.empty((len(batch.X), 1))
+        out = np.empty((len(batch.X), 3))
         operands |= {"X": batch.X, "out": out}
         sweep((*read, _STORE_POINTS), operands, len(out), FLOAT64, _ROW_WORK)
         return out
@@ -128,7 +131,7 @@ class Observation:
     def survey(self, source: Source) -> Survey:
         """Checks every row, and measures the rows' points."""
         sample = source.sample(_SAMPLE_ROWS, np.random.default_rng(0))
-        points = self.points(sample)
+        points = self.points(sample)[:, :1]
         known = points[(np.abs(points[:, 0]) <= censored.LARGEST_END) & (sample.weights > 0)]
         origin = np.array([known[0, 0] if len(known) else 0.0, 0.0, 0.0])
         sums = source.reduce(functools.partial(self._survey_batch, origin))
