@@ -23,6 +23,8 @@ from fastem.sources import Source
 
 _MAX_PASSES = 5000
 _AT_THE_TOP = 1e-12  # the gain that remains, per unit of weight
+_NEAR_THE_TOP = 1e-10  # where passes are dear; it moves an error by about 0.01%
+_MANY_ROWS = 100_000
 _M_STEPS = 200
 _SETTLED = 1e-14
 _ON_BOUND = 1e-14
@@ -85,7 +87,8 @@ class Likelihood(abc.ABC):
 
     def maximum(self, params: Any) -> tuple[Point, float]:
         """The maximum that EM reaches from here, and its gain per unit of weight."""
-        run = climb(Run(self.model, self.source, params, self.scheme), _AT_THE_TOP)
+        tol = _AT_THE_TOP if self.source.n_rows < _MANY_ROWS else _NEAR_THE_TOP
+        run = climb(Run(self.model, self.source, params, self.scheme), tol)
         return Point.at(self.model, run.params, self.source), run.objective - run.history[0]
 
     def maximise(self, statistics: Any, params: Any) -> Any:
