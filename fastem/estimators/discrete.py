@@ -2,13 +2,16 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from fastem.engine.run import Run
-from fastem.engine.search import Schedule
+from fastem.engine.search import Schedule, better
+from fastem.estimators.arguments import is_auto
+from fastem.estimators.base import AUTO_TOL
 from fastem.estimators.discrete_attributes import check_cells
 from fastem.estimators.mixture.scoring import Criteria, DensityMixture
 from fastem.families.base import FLOAT64, Family
@@ -16,6 +19,9 @@ from fastem.families.survey import Survey
 from fastem.models.discrete import DiscreteMixture
 from fastem.models.mixture import Mixture, MixtureParameters
 from fastem.sources import Random, Source
+
+_SEARCHES = 4
+_SMALL_TABLE = 100_000  # cells times components
 
 
 class DiscreteMixtureBase(DensityMixture, Criteria):
@@ -36,8 +42,7 @@ class DiscreteMixtureBase(DensityMixture, Criteria):
             super()._check_size(source)
 
     def _model(self, family: Family, precision: np.dtype, fixed: frozenset[str]) -> Mixture:
-        plain = super()._model(family, FLOAT64, fixed)
-        return self._MODEL(**{f.name: getattr(plain, f.name) for f in dataclasses.fields(plain)})
+        return self._MODEL(**_fields(super()._model(family, FLOAT64, fixed)))
 
     def _search(
         self,
@@ -49,10 +54,34 @@ class DiscreteMixtureBase(DensityMixture, Criteria):
     ) -> Run:
         if "init_labels" in source.columns:  # the user's partition is taken as it is
             free = Mixture(free.family)
-        elif self.weights_init is None and (given := self._given_start(model.family).components):
-            equal = np.full(self.n_components, 1 / self.n_components)
-            return schedule.run(model, source, MixtureParameters.of(equal, given))
+        elif given := self._given_start(model.family).components:
+            if self.weights_init is None:
+                equal = np.full(self.n_components, 1 / self.n_components)
+                return schedule.run(model, source, MixtureParameters.of(equal, given))
+        elif self._searches_again(source):
+            unseen, search = dataclasses.replace(schedule, observer=None), super()._search
+            runs = (search(model, free, source, unseen, rng) for _ in range(_SEARCHES))
+            best = functools.reduce(
+                lambda held, run: run if better(run, held, AUTO_TOL) else held, runs
+            )
+            return best if schedule.observer is None else schedule.run(model, source, best.start)
         return super()._search(model, free, source, schedule, rng)
+
+    def _searches_again(self, source: Source) -> bool:
+        """Small tables of latent classes have many optima, and are searched in no time."""
+        k, d = self.n_components, source.n_columns
+        defaults = is_auto(self.n_init) and is_auto(self.tol) and is_auto(self.algorithm)
+        return defaults and k > 2 and d > 2 and source.n_rows * d * k <= _SMALL_TABLE
+
+    def _refitting(self, source: Source, **changes: Any) -> tuple[Self, Any]:
+        """Standard errors need the plain model, whose metric is for the statistics themselves."""
+        twin, likelihood = super()._refitting(source, **changes)
+        plain = Mixture(**_fields(likelihood.model))
+        return twin, dataclasses.replace(likelihood, model=plain)
 
     def _export(self, params: MixtureParameters, model: Mixture, dtype: np.dtype) -> None:
         super()._export(params, model, FLOAT64)  # whole numbers have no precision to pass on
+
+
+def _fields(model: Mixture) -> dict[str, Any]:
+    return {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}

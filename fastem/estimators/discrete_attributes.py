@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastem.estimators import arguments, levels
+from fastem.families.base import FLOAT64
 from fastem.families.categorical import CategoricalFamily, Levels
 from fastem.families.counts import CountFamily
 from fastem.families.discrete import Means
@@ -36,6 +37,13 @@ def as_level_probs(value: Any, k: int, known: Levels, name: str) -> Means:
             f"Invalid {name}. It should hold one array of shape (n_components, n_levels) for each"
             f" of the {len(sizes)} columns."
         )
+    if all(
+        type(table) is np.ndarray and table.shape == (k, size) and table.dtype == FLOAT64
+        for table, size in zip(value, sizes, strict=True)
+    ):  # one check of all columns keeps the prediction of a few rows quick
+        joined = np.concatenate(list(value), axis=1)
+        if joined.min() >= 0 and np.abs(known.totals(joined) - 1).max() < 1e-9:
+            return Means(joined)
     tables = [
         arguments.as_weights(table, (k, size), f"{name}[{j}]")
         for j, (table, size) in enumerate(zip(value, sizes, strict=True))

@@ -36,7 +36,7 @@ def encode(estimator: Any, X: Any, reset: bool) -> Any:
         estimator.categories_ = _found(table) if given is None else _checked(given, d, "categories")
     categories = fitted_categories(estimator, d)
     if not isinstance(table, list):
-        if all(map(_stands_for_itself, categories)):
+        if _levels(tuple(map(_fingerprint, categories)))[1]:
             return table
         if not isinstance(table, np.ndarray):
             raise ValueError("Data on disk or in Dask need categories that are ascending numbers.")
@@ -58,7 +58,24 @@ def fitted_categories(estimator: Any, d: int) -> Categories:
 
 def levels_of(categories: Sequence[np.ndarray]) -> Levels:
     """The numbers by which `encode` represents these categories."""
-    return Levels([c if _stands_for_itself(c) else np.arange(len(c)) for c in categories])
+    return _levels(tuple(map(_fingerprint, categories)))[0]
+
+
+def _fingerprint(categories: np.ndarray) -> tuple[str, bytes] | int:
+    is_numeric = categories.dtype.kind in "iufb"
+    return (categories.dtype.str, categories.tobytes()) if is_numeric else len(categories)
+
+
+@functools.lru_cache(maxsize=8)  # every prediction asks again, as categories_ may have been edited
+def _levels(fingerprints: tuple[tuple[str, bytes] | int, ...]) -> tuple[Levels, bool]:
+    """With whether every column stands for itself."""
+    columns = [
+        np.empty(one, object) if isinstance(one, int) else np.frombuffer(one[1], one[0])
+        for one in fingerprints
+    ]
+    own = list(map(_stands_for_itself, columns))
+    numbers = [c if is_own else np.arange(len(c)) for c, is_own in zip(columns, own, strict=True)]
+    return Levels(numbers), all(own)
 
 
 def positions(numbers: np.ndarray, levels: Levels) -> np.ndarray:
@@ -71,7 +88,7 @@ def decode(numbers: np.ndarray, categories: Categories) -> np.ndarray:
     """Complete encoded rows in the categories' own values: objects, if their kinds differ."""
     places = positions(numbers, levels_of(categories)).astype(np.intp)
     kinds = {c.dtype.kind for c in categories}
-    alike = len(kinds) == 1 or kinds <= set("iuf")
+    alike = len(kinds) == 1 or (kinds <= set("iuf") and all(map(_stands_for_itself, categories)))
     dtype = np.result_type(*{c.dtype for c in categories}) if alike else object
     return np.column_stack(
         [c.astype(dtype)[at] for c, at in zip(categories, places.T, strict=True)]
@@ -116,7 +133,7 @@ class _Column:
                 "Input X contains an unknown level, which is not in categories_:"
                 f" {self.distinct[self.codes[row]]!r} at row {row}, column {name!r}."
             )
-        numbers = levels_of([categories]).values[0][places]
+        numbers = (categories[places] if _stands_for_itself(categories) else places).astype(float)
         if self.codes.min() < 0:
             numbers = np.append(numbers, np.nan)
         narrowest = next(t for t in ("u1", "f4", "f8") if _holds(np.dtype(t), numbers))
@@ -144,9 +161,16 @@ def _as_table(X: Any) -> Any:
     if inputs.is_lazy(X) or inputs.is_on_disk(X) or issparse(X):
         return inputs.as_numbers(X, "X", 2)
     if hasattr(X, "columns") and 0 not in X.shape:
-        if all(isinstance(t, np.dtype) and t.kind in "iufb" for t in X.dtypes):
+        kind, *others = set(X.dtypes)
+        if hasattr(X, "iter_columns"):  # polars
+            is_numeric, columns = kind.is_numeric(), X.iter_columns()
+        else:
+            is_numeric = isinstance(kind, np.dtype) and kind.kind in "iufb"
+            columns = (column for _, column in X.items())
+        # A type that suits columns of several types might merge some levels.
+        if is_numeric and not others:
             return inputs.as_numbers(X, "X", 2)
-        return [_Column(c) for c in (X if hasattr(X, "iter_columns") else dict(X.items()).values())]
+        return list(map(_Column, columns))
     cells = X if isinstance(X, np.ndarray) else np.asarray(X)
     if cells.dtype.kind not in "OUS":
         return inputs.as_numbers(cells, "X", 2)

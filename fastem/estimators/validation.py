@@ -50,7 +50,8 @@ def _mixture_gaps(
     size = _MAX_SCORES // (len(params.weights) + source.n_columns)
     batch = source.sample(size, np.random.default_rng(0))
     source, model = ArraySource(batch.columns), model.on_checked(batch)
-    counts, averages = model.e_step(params, source)[0]
+    (counts, averages), sums = model.gather(params, source, model.rule, model.precision)
+    counts = sums.get("seen_counts", counts)  # without the rows that truncation hides
 
     log_densities, averages_of = estimator._reference_e_step(params.components, batch)
     scores, responsibilities = reference.mixture.e_step(log_densities, params.weights)

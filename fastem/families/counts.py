@@ -158,6 +158,12 @@ class BinomialFamily(CountFamily):
         successes, failures = np.log(both)
         return successes - failures, failures, both
 
+    def stabilised(self, means: np.ndarray) -> np.ndarray:
+        return np.arcsin(np.sqrt(means))
+
+    def restored(self, stabilised: np.ndarray) -> np.ndarray:
+        return np.sin(stabilised) ** 2
+
     def variances(self, means: np.ndarray) -> np.ndarray:
         return np.asarray(means * (1 - means))
 

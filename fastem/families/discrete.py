@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from collections.abc import Callable, Iterator
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -12,8 +13,16 @@ from fastem.families.base import EMPTY_SHARE, Family, average, blend_share
 SMALLEST = 1e-280  # its logarithm is below the cutoff of a responsibility, so a fit keeps the 0
 
 _RETREAT = 0.2  # of its distance from a bound, left to a parameter that was extrapolated past it
-_LIFT = 0.1  # of the overall mean
+# Distances from a bound, in parts of the usual one.
+_LIFT = 0.1  # of a drawn start
+_NEAR = 2e-3  # from here on, the objective shows a mean's growth
+_MARGIN = 1e-10  # that extrapolation keeps, or a mean would round to its bound and stay
+
+_GROWING = 1.01  # in one step
+_STEPS_AHEAD = 8
 _LEAST_VARIANCE = 1e-12
+
+Flip = Callable[[np.ndarray], np.ndarray]  # its own inverse
 
 
 class Means(NamedTuple):
@@ -64,13 +73,47 @@ class DiscreteFamily(Family):
             means = np.where((counts < EMPTY_SHARE * counts.sum())[:, None], old, means)
         return Means(means)
 
-    def softened(self, averages: Tallies) -> Tallies:
+    def _sides(self, averages: Tallies) -> Iterator[tuple[Flip, np.ndarray]]:
+        """For each bound: the map between means and their distances from it, and a usual distance.
+
+        That is the overall mean's, but at most one event a row.
+        """
         assert self.overall is not None
-        means, one_event = averages.means, 1 / np.maximum(averages.exposures, 1)
-        means = np.where(means == 0, _LIFT * np.minimum(self.overall, one_event), means)
-        if self.bounded:
-            means = np.where(means == 1, 1 - _LIFT * np.minimum(1 - self.overall, one_event), means)
+        one_event = 1 / np.maximum(averages.exposures, 1)
+        for flip in (_from_zero, _from_one) if self.bounded else (_from_zero,):
+            yield flip, np.minimum(flip(self.overall), one_event)
+
+    def softened(self, averages: Tallies) -> Tallies:
+        means = averages.means
+        for flip, usual in self._sides(averages):
+            means = np.where(flip(means) == 0, flip(_LIFT * usual), means)
         return averages._replace(means=means)
+
+    def is_escaping(self, components: Means, averages: Tallies) -> bool:
+        """Whether a mean is leaving a bound, but is too near it for the objective to tell."""
+        return any(
+            _leaving(flip(components.values), flip(averages.means), usual).any()
+            for flip, usual in self._sides(averages)
+        )
+
+    def hastened(self, means: np.ndarray, components: Means, averages: Tallies) -> np.ndarray:
+        """Extrapolated means, with those that are leaving a bound moved many EM steps on."""
+        for flip, usual in self._sides(averages):
+            old, new = flip(components.values), flip(averages.means)
+            margin = _MARGIN * usual
+            means = np.where((old > 0) & (flip(means) < margin), flip(margin), means)
+            if (leaving := _leaving(old, new, usual)).any():
+                growth = np.minimum(new, 2 * old) / np.where(leaving, old, np.inf)
+                ahead = np.clip(new * growth**_STEPS_AHEAD, _NEAR * usual / 100, _NEAR * usual)
+                means = np.where(leaving, flip(np.maximum(ahead, new)), means)
+        return means
+
+    def stabilised(self, means: np.ndarray) -> np.ndarray:
+        """On this scale every value is valid, and one exposure has a standard deviation of ½."""
+        return np.sqrt(means)
+
+    def restored(self, stabilised: np.ndarray) -> np.ndarray:
+        return stabilised * stabilised
 
     def variances(self, means: np.ndarray) -> np.ndarray:
         """Of one unit of exposure."""
@@ -87,6 +130,19 @@ class DiscreteFamily(Family):
         old, new = counts[:, None] * averages.exposures, more_counts[:, None] * more.exposures
         means = averages.means + blend_share(old, new) * (more.means - averages.means)
         return Tallies(means, average(old + new, counts + more_counts))
+
+
+def _from_zero(means: np.ndarray) -> np.ndarray:
+    return means
+
+
+def _from_one(means: np.ndarray) -> np.ndarray:
+    return 1 - means
+
+
+def _leaving(old: np.ndarray, new: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """Near a bound, an EM step multiplies the distance from it by a constant."""
+    return (new > _GROWING * old) & (old < _NEAR * usual) & (old > 0)
 
 
 def tallies(

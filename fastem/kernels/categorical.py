@@ -15,6 +15,7 @@ from fastem.kernels.vector import registers, where
 
 SPARE_SLOTS = 2
 
+_FEW_LEVELS = 128  # up to here, comparing vectors with them all beats a binary search
 _LANES = REGISTER_BYTES // 8
 _MAX_SQUARES = 2  # side by side, sharing each load of a slot's place
 _AREA = _MAX_SQUARES * _LANES
@@ -42,7 +43,14 @@ def find_slots(
         first, count = int(layout[j, 0]), int(layout[j, 1])
         origin = levels[first] if layout[j, 2] else 0.0
         codes = x
-        if not layout[j, 2]:
+        if not layout[j, 2] and count <= _FEW_LEVELS:
+            codes = places
+            for t in range(0, tile.width, lanes(x)):
+                code = filled(x, -1.0)
+                for level in range(count):
+                    code = where(x[j, t] == levels[first + level], level, code)
+                codes[j, t] = code
+        elif not layout[j, 2]:
             codes = places
             for t in range(tile.width):
                 value, low, size = cells(x)[j, t], first, count

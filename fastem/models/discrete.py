@@ -8,6 +8,7 @@ import numpy as np
 
 from fastem.families.base import Sums
 from fastem.families.counts import CountFamily
+from fastem.families.discrete import DiscreteFamily
 from fastem.models.mixture import LABELLED, Mixture, MixtureParameters, MixtureStatistics, Stages
 from fastem.sources import Source
 
@@ -17,7 +18,9 @@ _CENSUSES: weakref.WeakKeyDictionary[Source, np.ndarray] = weakref.WeakKeyDictio
 
 @dataclasses.dataclass(frozen=True)
 class DiscreteMixture(Mixture):
-    """A partition often gives probabilities of exactly 0, which EM would keep for good."""
+    """EM never leaves a rate or probability of 0, and leaves a tiny one too slowly to be seen."""
+
+    family: DiscreteFamily
 
     def gather(
         self,
@@ -31,6 +34,32 @@ class DiscreteMixture(Mixture):
         if rule[-len(LABELLED) :] == LABELLED:
             statistics = statistics._replace(averages=self.family.softened(statistics.averages))
         return statistics, sums
+
+    def is_near_symmetry(self, statistics: MixtureStatistics, params: MixtureParameters) -> bool:
+        """A bound that a mean is leaving is a saddle too."""
+        escaping = self.family.is_escaping(params.components, statistics.averages)
+        return escaping or super().is_near_symmetry(statistics, params)
+
+    # Extrapolation leaves out the exposures, which the M-step does not read.
+
+    def encode(self, statistics: MixtureStatistics, params: MixtureParameters) -> np.ndarray:
+        counts, averages = statistics
+        roots = np.sqrt(counts / sum(counts.tolist()))
+        return np.concatenate([roots, self.family.stabilised(averages.means)], axis=None)
+
+    def decode(
+        self, vector: np.ndarray, like: MixtureStatistics, params: MixtureParameters
+    ) -> MixtureParameters:
+        k = len(like.counts)
+        means = self.family.restored(vector[k:].reshape(k, -1))
+        means = self.family.hastened(means, params.components, like.averages)
+        statistics = MixtureStatistics(vector[:k] ** 2, like.averages._replace(means=means))
+        return self.m_step(statistics, params)
+
+    def metric(self, statistics: MixtureStatistics, params: MixtureParameters) -> np.ndarray:
+        counts, averages = statistics
+        exposures = (counts / counts.sum())[:, None] * averages.exposures
+        return 2 * np.concatenate([np.ones(len(counts)), np.sqrt(exposures)], axis=None)
 
 
 @dataclasses.dataclass(frozen=True)

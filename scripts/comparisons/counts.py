@@ -11,7 +11,7 @@ from scipy.special import gammaln
 
 import fastem
 from asv_benchmarks.discrete_workloads import N_LEVELS, PASSES, Workload
-from asv_benchmarks.measure import seconds_per_pass
+from asv_benchmarks.measure import let_threads_idle, seconds_once, seconds_per_pass
 from asv_benchmarks.workloads import fit_passes
 from fastem.reference import counts, mixture
 
@@ -100,6 +100,13 @@ RIVALS = {
 _INSTALLED = {name: rival for name, rival in RIVALS.items() if find_spec(rival[0])}
 
 
+def _seconds_per_slow_pass(fit: Fit) -> float:
+    """As `seconds_per_pass`, with fewer fits: a rival's pass takes about a second."""
+    let_threads_idle()
+    short = min(seconds_once(partial(fit, 1)) for _ in range(2))
+    return (seconds_once(partial(fit, 4)) - short) / 3
+
+
 def _measure(workload: Workload) -> dict[str, str]:
     progress(workload.name)
     X, start = workload.prepare()
@@ -109,7 +116,7 @@ def _measure(workload: Workload) -> dict[str, str]:
         "fastem, 1 thread": seconds_per_pass(partial(fit, n_jobs=1), repeats=1),
     }
     rivals = {
-        name: seconds_per_pass(make(workload.family, X, start), repeats=1)
+        name: _seconds_per_slow_pass(make(workload.family, X, start))
         for name, (_, make, families) in _INSTALLED.items()
         if workload.family in families
     }
