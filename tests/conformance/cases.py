@@ -71,6 +71,11 @@ class Case:
         """A row for each component: its weight, then the attributes that `truth` names."""
         return _side_by_side([model.weights_, *(getattr(model, name) for name in self.truth)])
 
+    def errors(self, model, data):
+        """The standard errors of `parameters`."""
+        errors = model.standard_errors(data.X, **data.rows)
+        return _side_by_side([errors[name[:-1]] for name in ("weights_", *self.truth)])
+
     @property
     def true_parameters(self):
         return _side_by_side([WEIGHTS, *self.truth.values()])
@@ -84,6 +89,28 @@ class Case:
     def sample(self, model, like):
         X, labels = model.sample(len(like.X), **like.rows)
         return Data(X, labels, like.rows)
+
+
+class Truncated(Case):
+    def data(self, n=1500, seed=0):
+        """Only rows above the lower limit are seen."""
+        everything = super().data(2 * n, seed)
+        return everything.take(
+            np.flatnonzero(everything.X[:, 0] > self.options["truncation"][0])[:n]
+        )
+
+
+class Regression(Case):
+    def responsibilities(self, model, data):
+        return np.asarray(model.responsibilities(data.X, data.rows["y"]))
+
+    def mean_log_likelihood(self, model, data):
+        weights = np.asarray(data.rows.get("sample_weight", np.ones(data.X.shape[0])))
+        return model.log_likelihood(data.X, **data.rows) / weights.sum()
+
+    def sample(self, model, like):
+        y, labels = model.sample(like.X)
+        return Data(like.X, labels, {"y": y})
 
 
 def _unweighted(rows):
@@ -105,6 +132,8 @@ LEVEL_PROBS = [
     np.where(np.arange(size) == (np.arange(K)[:, None] + j) % size, 0.8, 0.2 / (size - 1))
     for j, size in enumerate([3, 4, 2, 5, 3, 4])
 ]
+LOCATIONS, SIGMAS = np.array([0.0, 4, 8]), np.array([0.6, 1, 0.8])
+SLOPES = np.array([[1.0, -1], [0, 2], [-2, 0.5]])
 
 
 def _gaussian(rng, labels):
@@ -134,6 +163,32 @@ def _categorical(rng, labels):
     return np.column_stack(draws)
 
 
+def _exact(rng, labels):
+    return np.repeat(rng.normal(LOCATIONS[labels], SIGMAS[labels])[:, None], 2, axis=1)
+
+
+def _censored(rng, labels):
+    """Exact, in an interval, below -0.5 or above 9."""
+    X = _exact(rng, labels)
+    X = np.where(rng.random((len(X), 1)) < 0.3, np.floor(2 * X) / 2 + [0, 0.5], X)
+    X[X[:, 0] < -0.5], X[X[:, 0] >= 9] = [-np.inf, -0.5], [9, np.inf]
+    return X
+
+
+def _lifetimes(rng, labels):
+    return np.exp(_exact(rng, labels))
+
+
+def _lines(rng, labels, apart=0):
+    """Inputs that are Gaussian about each expert's own centre make the gate a softmax."""
+    X = rng.standard_normal((len(labels), 2)) + apart * np.eye(K, 2)[labels]
+    return X, {
+        "y": rng.normal(LOCATIONS[labels] + (X * SLOPES[labels]).sum(axis=1), SIGMAS[labels])
+    }
+
+
+_NORMALS = {"means_": LOCATIONS, "sigmas_": SIGMAS}
+_LINES = {"coef_": SLOPES, "intercept_": LOCATIONS, "sigmas_": SIGMAS}
 _GAUSSIANS = {"means_": MEANS, "covariances_": COVARIANCES}
 _counts = functools.partial(Case, bad_cell=-1, fixable="probs")
 _COMPLETE = [
@@ -150,4 +205,17 @@ CASES = [
     *(dataclasses.replace(one, name=f"{one.name}-missing", missing=0.15) for one in _COMPLETE),
     Case("bayesian", "BayesianGaussianMixture", _gaussian, _GAUSSIANS, criterion="heldout"),
     _counts("binomial", "BinomialMixture", _binomial, {"probs_": PROBS}, {"n_trials": 12}),
+    Case("censored", "CensoredMixture", _censored, _NORMALS, fixable="means"),
+    Truncated(
+        "truncated",
+        "CensoredMixture",
+        _lifetimes,
+        _NORMALS,
+        {"distribution": "lognormal", "truncation": (0.5, None)},
+        fixable="means",
+    ),
+    Regression("lines", "MixtureOfExperts", _lines, _LINES, {"gate": "constant"}, fixable="coef"),
+    Regression(
+        "gated", "MixtureOfExperts", functools.partial(_lines, apart=1), _LINES, fixable="coef"
+    ),
 ]

@@ -20,7 +20,8 @@ def test_a_default_fit_recovers_the_truth(case):
 def test_sample_then_recover(case, data):
     model = case.steps(data)
     drawn = case.sample(model, case.data(30_000))
-    np.testing.assert_allclose(np.bincount(drawn.labels) / len(drawn.X), model.weights_, atol=0.02)
+    shares = case.responsibilities(model, drawn).mean(axis=0)
+    np.testing.assert_allclose(np.bincount(drawn.labels) / len(drawn.X), shares, atol=0.01)
     assert_recovers(case.parameters(case.fit(drawn)), case.parameters(model), 0.08)
 
 
@@ -67,6 +68,8 @@ def test_fixed_parameters_stay_and_are_not_counted(case, data):
     np.testing.assert_allclose(held.weights_, WEIGHTS, atol=0.05)
     assert held.n_parameters_ < free.n_parameters_
 
+    if hasattr(free, "gate_coef_"):  # the weights are then no parameters
+        return
     held = case.steps(data, fixed=["weights"], weights_init=WEIGHTS)
     np.testing.assert_array_equal(held.weights_, WEIGHTS)
     assert held.n_parameters_ == free.n_parameters_ - (K - 1)
@@ -79,3 +82,15 @@ def test_select_finds_the_number_of_components(case, data):
     )
     assert chosen.best_.n_components == K
     assert (np.diff(chosen.table_.log_likelihood) > 0).all()
+
+
+def test_standard_errors_cover_the_truth_and_shrink_with_more_rows(case, data):
+    model = case.steps(data, 30, "accelerated")
+    if not hasattr(model, "standard_errors"):
+        pytest.skip(f"{case.class_name} has no standard errors")
+    errors, quadrupled = (
+        case.errors(model, data.with_rows(sample_weight=weight)) for weight in (1, 4)
+    )
+    np.testing.assert_allclose(quadrupled, errors / 2, rtol=1e-3)
+    scores = (case.parameters(model) - case.true_parameters) / errors
+    assert 0.5 < np.sqrt(np.mean(scores**2)) < 2

@@ -1,4 +1,4 @@
-"""scikit-learn's own estimator checks."""
+"""scikit-learn's own estimator checks. `CensoredMixture` is out: its X has a fixed layout."""
 
 import unittest
 
@@ -41,6 +41,7 @@ ESTIMATORS = [
     Bernoulli(),
     Binomial(n_trials=Binomial.LARGEST),
     fastem.CategoricalMixture(),
+    fastem.MixtureOfExperts(),
 ]
 INAPPLICABLE = {
     "CategoricalMixture": {

@@ -30,7 +30,7 @@ def fitted(X, **options):
 @given(st.integers(2, 400), st.integers(1, 19), st.sampled_from([0, 0.2]), st.booleans())
 def test_any_shape_agrees_with_the_reference(n, k, missing, consecutive):
     rng = np.random.default_rng(n)
-    sizes = rng.choice([1, 2, 3, 8, 70], rng.integers(1, 7))
+    sizes = rng.choice([1, 2, 3, 8, 150], rng.integers(1, 7))
     model = CategoricalMixture()
     model.categories_ = [
         np.arange(size) - 2 if consecutive else np.sort(rng.normal(size=size)) for size in sizes
@@ -59,6 +59,9 @@ FORMS = {
     "pandas": lambda codes: pd.DataFrame(WORDS[codes], columns=NAMES),
     "categorical": lambda codes: pd.DataFrame(WORDS[codes], columns=NAMES, dtype="category"),
     "mixed": mixed_frame,
+    "wide and float": lambda codes: pd.DataFrame(codes + 2**60, columns=NAMES).assign(
+        d=codes[:, 3] / 2
+    ),
     "mixed list": lambda codes: mixed_frame(codes).to_numpy().tolist(),
     "dates": lambda codes: pd.DataFrame(np.datetime64("2020-01-01") + codes),
     "polars": lambda codes: pl.DataFrame(WORDS[codes], schema=NAMES),

@@ -240,3 +240,25 @@ class TestTrials:
         for call in (model.fit, model.predict, lambda X, trials: model.sample(400, trials=trials)):
             with pytest.raises(ValueError, match=r"Input trials.*row 17"):
                 call(self.X, trials=trials)
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+def test_a_default_fit_does_not_stop_while_a_probability_is_leaving_its_bound(flipped):
+    rng = np.random.default_rng(0)
+    probs = np.array([[0.8] * 5 + [0.3], [0.2] * 5 + [0.6]])
+    X = rng.random((3000, 6)) < probs[rng.integers(2, size=3000)]
+    start = probs.copy()
+    start[0, -1] = 1e-14 if flipped else 1e-60
+    if flipped:
+        X, probs, start = ~X, 1 - probs, 1 - start
+    model = BernoulliMixture(2, probs_init=start).fit(X)
+    np.testing.assert_allclose(model.probs_, probs, atol=0.04)
+    assert model.n_iter_ < 40
+
+
+def test_a_watched_fit_is_the_same_fit():
+    X, seen = np.random.default_rng(0).integers(2, size=(200, 6)), []
+    quiet = BernoulliMixture(3, random_state=0).fit(X)
+    watched = BernoulliMixture(3, random_state=0).fit(X, callback=seen.append)
+    np.testing.assert_array_equal(watched.probs_, quiet.probs_)
+    assert len(seen) == watched.n_iter_

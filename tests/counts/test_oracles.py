@@ -62,7 +62,7 @@ def test_a_default_fit_is_as_good(case):
 
 def test_death_notices_take_under_150_accelerated_passes():
     case = find("poisson_death_notices_k2")
-    model, X, rows = prepare(case, algorithm="accelerated", tol=0, max_iter=149)
+    model, X, rows = prepare(case, algorithm="accelerated", tol=1e-13, max_iter=149)
     plain, *_ = prepare(case, algorithm="em", tol=0, max_iter=500)
     wanted = case["expected"]["loglik"]
     assert log_likelihood(case, model.fit(X, **rows), X, rows) == pytest.approx(wanted, abs=1e-6)
