@@ -1,4 +1,8 @@
-"""Rows in Dask collections. Functions travel to the chunks, and only their results come back."""
+"""Rows in Dask collections. Functions travel to the chunks, and only their results come back.
+
+Graphs are submitted unoptimised: fusing gives one key different tasks from call to call, which
+a cluster's scheduler warns of.
+"""
 
 import contextvars
 import copy
@@ -76,7 +80,7 @@ class DaskSource(Source):
         X = self.columns["X"]
         if not math.isnan(X.shape[0]):
             return da.from_array(np.cumsum((0, *X.chunks[0][:-1])), chunks=1)
-        sizes = X.map_blocks(_size, chunks=(1,), drop_axis=1, meta=np.empty(0, np.int64))
+        sizes = _lazy_sizes(X)
         return sizes.cumsum(axis=0) - sizes
 
     @functools.cached_property
@@ -136,7 +140,8 @@ class DaskSource(Source):
         columns = {name: _with_chunks(a, self._sizes) for name, a in self.columns.items()}
         on_cluster = hasattr(getattr(dask.base.get_scheduler(), "__self__", None), "persist")
         if on_cluster or columns["X"].nbytes <= _LOCAL_PIN_BYTES:
-            columns = dict(zip(columns, dask.persist(*columns.values()), strict=True))
+            kept = dask.persist(*columns.values(), optimize_graph=False)
+            columns = dict(zip(columns, kept, strict=True))
         return DaskSource(columns)
 
 
@@ -147,8 +152,15 @@ def _with_chunks(array: Any, rows: tuple[int, ...]) -> Any:
     return da.Array(array.dask, array.name, (rows, *array.chunks[1:]), meta=array._meta)
 
 
+def _lazy_sizes(array: Any) -> Any:
+    columns = list(range(1, array.ndim))
+    return array.map_blocks(_size, chunks=(1,), drop_axis=columns, meta=np.empty(0, np.int64))
+
+
 def _with_sizes(array: Any) -> Any:
-    return array.copy().compute_chunk_sizes() if math.isnan(array.shape[0]) else array
+    if not math.isnan(array.shape[0]):
+        return array
+    return _with_chunks(array, tuple(_lazy_sizes(array).compute(optimize_graph=False).tolist()))
 
 
 def _in_chunks(array: Any, rows: tuple[int, ...]) -> Any:
