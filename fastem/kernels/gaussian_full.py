@@ -7,19 +7,31 @@ with FᵀF its precision. ``moments`` holds `moments_shape`: for each component 
 """
 
 import functools
+import math
 from typing import Any
 
 from numba import types
 
 from fastem.kernels.compiler import helper, routine
-from fastem.kernels.grid import add_totals, filled, lanes, part, vectors
-from fastem.kernels.machine import BLOCK, N_REGISTERS, PANEL_REGISTERS, round_up
+from fastem.kernels.grid import add_totals, cells, filled, lanes, part, vectors
+from fastem.kernels.machine import (
+    BLOCK,
+    BLOCK_AREA,
+    SEPARATE_ADDERS,
+    N_REGISTERS,
+    PANEL_REGISTERS,
+    round_up,
+)
 from fastem.kernels.products import add_products
 from fastem.kernels.stage import Buffer, Stage, Sums, Table, Tile
 from fastem.kernels.vector import registers, sqrt, total
 
 # Up to this many columns, all of a component's work fits in registers, so each d has its own code.
 SMALL = 4
+
+# Centring a column again for each block that uses it saves a trip through memory. That pays for
+# any d where subtractions run beside the multiply-adds, and elsewhere for a few blocks only.
+_BUFFERED_FROM = math.inf if SEPARATE_ADDERS else 24
 
 
 def moments_shape(k: int, d: int) -> tuple[int, int, int]:
@@ -32,8 +44,17 @@ def density_stage(d: int) -> Stage:
 
 
 def moments_stage(d: int) -> Stage:
-    """Adds a tile to "moments", with the scratch "work" of d + 1 rows."""
-    return _small_moments(d) if d <= SMALL else _moments
+    """Adds a tile to "moments", with the scratch "work" of d + 1 rows.
+
+    It passes over a component whose first responsibility is negative: that one is done.
+    """
+    if d >= _BUFFERED_FROM:
+        return _buffered_moments
+    # With few columns, several copies of the accumulators hide the latency of adding to them.
+    copies = PANEL_REGISTERS
+    while copies > 1 and copies * d * (d + 3) // 2 > N_REGISTERS * 2 // 3:
+        copies //= 2
+    return _moments((d - 1) % BLOCK + 1, copies, d > BLOCK)
 
 
 @helper
@@ -124,43 +145,84 @@ def add_moments(x: Any, mass: Any, width: int, centre: Any, work: Any, moments: 
 
 
 @Stage
-def _moments(
+def _buffered_moments(
     tile: Tile, x: Buffer, scores: Buffer, centres: Table, work: Buffer, moments: Sums
 ) -> None:
     height = moments.columns + 1
     for c in range(centres.rows):
-        own = part(moments, c * height, height)
-        add_moments(x, part(scores, c, 1), tile.width, part(centres, c, 1), work, own)
+        if cells(scores)[c, 0] >= 0:
+            own = part(moments, c * height, height)
+            add_moments(x, part(scores, c, 1), tile.width, part(centres, c, 1), work, own)
+
+
+@helper
+def _add_triangles(
+    x: Any, mass: Any, width: int, i: int, size: int, centres: Any, moments: Any
+) -> None:
+    """The first moments of ``size`` columns from i, and their products with each other."""
+    height = moments.columns + 1
+    for c in range(centres.rows):
+        if cells(mass)[c, 0] < 0:
+            continue
+        first, z = registers(BLOCK, filled(x, 0.0)), registers(BLOCK, filled(x, 0.0))
+        second = registers(BLOCK_AREA, filled(x, 0.0))
+        for t in range(0, width, lanes(x)):
+            for p in range(BLOCK):
+                if p < size:
+                    z[p] = x[i + p, t] - centres[c, i + p]
+                    weighted = z[p] * mass[c, t]
+                    first[p] += weighted
+                    for q in range(BLOCK):
+                        if q <= p:
+                            second[p * BLOCK + q] += weighted * z[q]
+        for p in range(BLOCK):
+            if p < size:
+                add_totals(moments, (c * height + i + p, i), second, p * BLOCK, BLOCK)
+        add_totals(moments, (c * height + height - 1, i), first, 0, BLOCK)
+
+
+@helper
+def _add_rectangles(
+    x: Any, mass: Any, width: int, i: int, j: int, size: int, centres: Any, moments: Any
+) -> None:
+    """The products of PANEL_REGISTERS columns from i with ``size`` columns from j."""
+    height = moments.columns + 1
+    for c in range(centres.rows):
+        if cells(mass)[c, 0] < 0:
+            continue
+        block, weighted = registers(BLOCK_AREA, filled(x, 0.0)), registers(BLOCK, filled(x, 0.0))
+        for t in range(0, width, lanes(x)):
+            for p in range(PANEL_REGISTERS):
+                weighted[p] = (x[i + p, t] - centres[c, i + p]) * mass[c, t]
+            for q in range(BLOCK):
+                if q < size:
+                    z = x[j + q, t] - centres[c, j + q]
+                    for p in range(PANEL_REGISTERS):
+                        block[p * BLOCK + q] += weighted[p] * z
+        for p in range(PANEL_REGISTERS):
+            add_totals(moments, (c * height + i + p, j), block, p * BLOCK, BLOCK)
 
 
 @functools.cache
-def _small_moments(d: int) -> Stage:
-    # As many copies of the d(d + 3)/2 accumulators as fit, to hide the latency of adding to them.
-    copies, square = PANEL_REGISTERS, d * d
-    while copies > 1 and copies * d * (d + 3) // 2 > N_REGISTERS * 2 // 3:
-        copies //= 2
+def _moments(head: int, copies: int, more: bool) -> Stage:
+    """For ``head`` columns and, with ``more``, any number of whole blocks after them.
+
+    Components are the inner loop, so that a block's columns stay in the first-level cache.
+    """
 
     @Stage
-    def small_moments(tile: Tile, x: Buffer, scores: Buffer, centres: Table, moments: Sums) -> None:
-        columns, mass = vectors(x, copies), vectors(scores, copies)
-        height = moments.columns + 1
-        for c in range(centres.rows):
-            first = registers(d, filled(mass, 0.0))
-            second = registers(square, filled(mass, 0.0))
-            z = registers(d, filled(mass, 0.0))
-            for t in range(0, tile.width, lanes(mass)):
-                for i in range(d):
-                    z[i] = columns[i, t] - centres[c, i]
-                    weighted = z[i] * mass[c, t]
-                    first[i] += weighted
-                    for j in range(d):
-                        if j <= i:
-                            second[i * d + j] += weighted * z[j]
-            for i in range(d):
-                add_totals(moments, (c * height + i, 0), second, i * d, d)
-            add_totals(moments, (c * height + height - 1, 0), first, 0, d)
+    def block_moments(tile: Tile, x: Buffer, scores: Buffer, centres: Table, moments: Sums) -> None:
+        columns, mass, width = vectors(x, copies), vectors(scores, copies), tile.width
+        _add_triangles(columns, mass, width, 0, head, centres, moments)
+        if more:
+            for i in range(head, x.rows, BLOCK):
+                for row in range(i, i + BLOCK, PANEL_REGISTERS):
+                    _add_rectangles(columns, mass, width, row, 0, head, centres, moments)
+                    for j in range(head, i, BLOCK):
+                        _add_rectangles(columns, mass, width, row, j, BLOCK, centres, moments)
+                _add_triangles(columns, mass, width, i, BLOCK, centres, moments)
 
-    return small_moments
+    return block_moments
 
 
 _VECTOR, _MATRIX, _STACK = (types.Array(types.float64, n, "C") for n in (1, 2, 3))

@@ -22,6 +22,8 @@ def _register_file() -> tuple[int, int]:
 
 REGISTER_BYTES, N_REGISTERS = _register_file()
 
+SEPARATE_ADDERS = CPU_NAME.startswith("znver")  # which add at full width beside the multipliers
+
 # A panel is the run of rows that one operation in a kernel covers. It spans several registers,
 # so that each operation holds independent instructions that hide one another's latency.
 PANEL_REGISTERS = N_REGISTERS // 8

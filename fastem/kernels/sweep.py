@@ -28,7 +28,7 @@ from fastem.kernels.vector import registers
 # A tile's buffers aim at the first-level cache, but hold enough rows to pay for the horizontal
 # sums that end each tile, even if that spills them into the second level.
 _TILE_BYTES = 32 * 1024
-_MIN_TILE_REGISTERS = 32
+_MIN_TILE_REGISTERS = 64
 _MAX_BUFFER_BYTES = 4 * 2**20
 
 # Work is counted in multiply-adds.
@@ -194,7 +194,9 @@ class _Program:
 
 def _block_rows(n_rows: int, tile_rows: int, row_work: float, n_sums: int) -> int:
     work = min(n_rows * row_work / _BLOCKS_WANTED, _MAX_BLOCK_WORK)
-    work = max(work, _MIN_BLOCK_WORK, min(_WORK_PER_SUM * n_sums, n_rows * row_work / 8, _LONGEST_WORK))
+    work = max(
+        work, _MIN_BLOCK_WORK, min(_WORK_PER_SUM * n_sums, n_rows * row_work / 8, _LONGEST_WORK)
+    )
     return round_up(math.ceil(work / row_work), tile_rows)
 
 
@@ -217,7 +219,7 @@ def sweep(
     """Run ``stages`` on every tile of ``n_rows`` rows and return their sums by name.
 
     ``dtype`` is the working precision. ``row_work``, the multiply-adds that a row costs, sizes the
-    blocks and decides how many threads are worth waking.
+    blocks and decides how many threads are worth waking. An operand "tile_rows" proposes a size.
     """
     pick, n_sizes, n_own = _picker(stages)
     picked = pick(operands)
@@ -226,7 +228,9 @@ def sweep(
     packed = np.concatenate(tables or [[0.0]], axis=None, dtype=dtype)
 
     n_sums, panel = program.n_sums, PANEL_BYTES // dtype.itemsize
-    tile_rows = tile_rows or min(program.tile_rows, (n_rows + panel) & -panel)
+    tile_rows = tile_rows or min(
+        operands.get("tile_rows", program.tile_rows), (n_rows + panel) & -panel
+    )
     row_work += _WORK_PER_BUFFER_ROW * program.buffer_rows
     if n_rows * row_work <= _MIN_BLOCK_WORK:
         block_rows, n_threads, wave = n_rows, 1, 1

@@ -165,6 +165,19 @@ def bits(_: Any, mask: Any) -> Any:
     return types.uint64(mask), generate
 
 
+@intrinsic
+def count_ones(_: Any, word: Any) -> Any:
+    return types.int64(word), lambda context, builder, _, values: builder.ctpop(values[0])
+
+
+@intrinsic
+def lowest_one(_: Any, word: Any) -> Any:
+    """The place of the lowest bit that is set."""
+    return types.int64(word), lambda context, builder, _, values: builder.cttz(
+        values[0], cgutils.true_bit
+    )
+
+
 def emit_totals(builder: Any, vectors: list[Any]) -> Any:
     """Emit the vector whose lane ``i`` is the sum of all lanes of ``vectors[i]``.
 

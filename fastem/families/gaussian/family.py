@@ -14,7 +14,7 @@ from fastem.families.base import (
     blend_share,
     per_component,
 )
-from fastem.families.gaussian import plans
+from fastem.families.gaussian import plans, pruning
 from fastem.families.gaussian.floor import Floor, Spread
 from fastem.families.gaussian.prior import NormalInverseWishart
 from fastem.families.gaussian.structures import Structure, bound_eigenvalue_ratio
@@ -64,7 +64,13 @@ class GaussianFamily(Family):
     def replan(
         self, components: Gaussians, plan: Plan, counts: np.ndarray, averages: Moments
     ) -> Plan | None:
-        return plans.recentred(plan, averages, self.floor.variances)
+        dense = pruning.unpruned(plan, counts)
+        return plans.recentred(dense or plan, averages, self.floor.variances) or dense
+
+    def pruned(
+        self, components: Gaussians, log_weights: np.ndarray, plan: Plan, n_rows: int
+    ) -> Plan:
+        return pruning.pruned(components, log_weights, plan, n_rows)
 
     def neutral(self) -> Gaussians:
         assert self.overall is not None

@@ -5,7 +5,14 @@ from typing import Any
 import numpy as np
 
 from fastem.families.base import FLOAT32, FLOAT64, Plan, Sums, average
-from fastem.families.gaussian.values import LOG_2PI, Gaussians, Moments, diagonals, outer
+from fastem.families.gaussian.values import (
+    LOG_2PI,
+    Gaussians,
+    Moments,
+    precision_diagonals,
+    diagonals,
+    outer,
+)
 from fastem.kernels import gaussian_diagonal, gaussian_full, gaussian_missing, products
 from fastem.kernels.machine import round_up
 from fastem.kernels.stage import Stage
@@ -45,14 +52,8 @@ def plan(gaussians: Gaussians, log_weights: np.ndarray, dtype: np.dtype, missing
     return _full(operands, dtype, missing)
 
 
-def _precision_diagonals(factors: np.ndarray) -> np.ndarray:
-    return np.asarray(
-        np.einsum("cij,cij->cj", factors, factors) if factors.ndim == 3 else factors**2
-    )
-
-
 def _suits_float32(gaussians: Gaussians) -> bool:
-    precisions = _precision_diagonals(gaussians.factors)
+    precisions = precision_diagonals(gaussians.factors)
     return bool(
         1 / _FLOAT32_RANGE < precisions.min() <= precisions.max() < _FLOAT32_RANGE
         and (gaussians.means**2 * precisions).max() < _FLOAT32_REACH**2
@@ -102,7 +103,7 @@ def _tied(operands: dict[str, Any], weights: np.ndarray, dtype: np.dtype) -> Pla
     origin = (means[0] + np.einsum("c,cj->j", weights / weights.sum(), means - means[0])).astype(
         dtype
     )
-    if ((means - origin) ** 2 * _precision_diagonals(factor[None])).max() > CANCELLATION[dtype]:
+    if ((means - origin) ** 2 * precision_diagonals(factor[None])).max() > CANCELLATION[dtype]:
         return None
     operands = operands | {
         "origin": origin[None].astype(FLOAT64),

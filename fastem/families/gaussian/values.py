@@ -73,6 +73,11 @@ def diagonals(covariances: np.ndarray) -> np.ndarray:
     return covariances.diagonal(0, 1, 2) if covariances.ndim == 3 else covariances
 
 
+def precision_diagonals(factors: np.ndarray) -> np.ndarray:
+    squares = np.einsum("cij,cij->cj", factors, factors) if factors.ndim == 3 else factors**2
+    return np.asarray(squares)
+
+
 def as_matrices(covariances: np.ndarray, k: int, d: int) -> np.ndarray:
     """Any form, as (k, d, d)."""
     matrices = covariances if covariances.ndim == 3 else covariances[:, :, None] * np.eye(d)

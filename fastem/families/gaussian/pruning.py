@@ -1,0 +1,92 @@
+"""In a fit, leaves out the work that cannot change the sums beyond rounding.
+
+A responsibility below ε times its component's weight counts as zero. All of those together are
+less than ε of that component's count, however small the component is.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastem.families.base import EMPTY_SHARE, FLOAT32, FLOAT64, Plan
+from fastem.families.gaussian.values import Gaussians, precision_diagonals
+from fastem.kernels import assignment, gaussian_sparse, products
+from fastem.kernels.machine import PANEL_BYTES
+
+_MIN_COLUMNS = 8  # below this, gathering a row costs more than it saves
+_MIN_ROWS = 2048
+_TOLERATED = {FLOAT32: 1e-4, FLOAT64: 1e-11}  # of a component's count
+
+# For bounds on the density.
+_MIN_ROWS_PER_COMPONENT = 500  # which pay for the table of all pairs
+_MAX_TABLE_CELLS = 2**21
+_MIN_TILE_PANELS = 16
+_WORTHWHILE = 0.7  # of the dense cost
+
+_LEADERS = (
+    products.affine().using(slopes="leader_slopes", offsets="leader_offsets"),
+    assignment.best_label.using(objective="leader_objective"),
+)
+
+
+def pruned(gaussians: Gaussians, log_weights: np.ndarray, plan: Plan, n_rows: int) -> Plan:
+    k, d = gaussians.means.shape
+    plain_full = len(plan.accumulate) == 1 and gaussians.factors.ndim == 3
+    if not (plain_full and k > 1 and d >= _MIN_COLUMNS and n_rows >= _MIN_ROWS):
+        return plan
+    shares = np.exp(log_weights - log_weights.max())
+    shares /= shares.sum()
+    cutoffs = np.log(np.finfo(plan.dtype).eps * np.maximum(shares, 1e-12))
+    operands = plan.operands | {"cutoffs": cutoffs, "picked": 1, "gathered": d, "dense": plan}
+    plan = plan._replace(
+        accumulate=(gaussian_sparse.sparse_moments, *plan.accumulate), operands=operands
+    )
+    if n_rows < _MIN_ROWS_PER_COMPONENT * k or k * k * d > _MAX_TABLE_CELLS:
+        return plan
+    return _with_bounds(gaussians, shares, plan)
+
+
+def _with_bounds(gaussians: Gaussians, shares: np.ndarray, plan: Plan) -> Plan:
+    means, operands = gaussians.means, plan.operands
+    k, d = means.shape
+    panel = PANEL_BYTES // plan.dtype.itemsize
+    tile_rows = panel * max(_MIN_TILE_PANELS, k // 2)
+
+    def cost(squared_distances: np.ndarray) -> float:
+        """Relative to the dense stage, if rows lie at the usual distance from their leader."""
+        offsets = operands["offsets"]
+        in_doubt = offsets - operands["cutoffs"] - squared_distances / 2 > offsets[:, None] - d / 2
+        leading = (1 + 2 * k / d) * (1 / k + panel / tile_rows) + 2 / d
+        others = (shares[:, None] * in_doubt).sum() / k - 1 / k
+        return float(leading + others * (1 + 2 * gaussian_sparse.GATHER_WORK / d))
+
+    precisions = precision_diagonals(operands["factors"])
+    apart = means[:, None] - means
+    if cost(np.einsum("lcj,lcj,cj->lc", apart, apart, precisions)) > _WORTHWHILE:
+        return plan
+    bounds = gaussian_sparse.pair_bounds(means, operands["factors"])
+    if cost(bounds[:, :, d] ** 2) > _WORTHWHILE:
+        return plan
+    # The leader is the nearest mean, with each column in units of its usual spread.
+    centre = means.mean(axis=0)
+    slopes = (means - centre) / np.einsum("c,cj->j", shares, 1 / precisions)
+    more: dict[str, Any] = {
+        "leader_slopes": slopes,
+        "leader_offsets": -(slopes * (means + centre)).sum(axis=1) / 2,
+        "leader_objective": (1,),
+        "bounds": bounds,
+        "work": 2 * d,
+        "tile_rows": tile_rows,
+    }
+    return plan._replace(
+        density=(*_LEADERS, gaussian_sparse.pruned_density), operands=operands | more
+    )
+
+
+def unpruned(plan: Plan, counts: np.ndarray) -> Plan | None:
+    """The dense plan, if a component shrank so fast that what was left out might matter to it."""
+    if "dense" not in plan.operands:
+        return None
+    shares = np.maximum(counts / counts.sum(), EMPTY_SHARE)
+    at_risk = np.exp(plan.operands["cutoffs"]) > _TOLERATED[plan.dtype] * shares
+    return plan.operands["dense"] if at_risk.any() else None
