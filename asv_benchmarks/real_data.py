@@ -44,8 +44,8 @@ def hubble_green_channel() -> np.ndarray:
     return _pixels(_photograph("scikit-image", "skimage/data/hubble_deep_field.jpg")[:, :, 1:2])
 
 
-def camera_patches() -> np.ndarray:
-    return _patches(_photograph("scikit-image", "skimage/data/camera.png"), 4, 100_000)
+def camera_patches(side: int = 4) -> np.ndarray:
+    return _patches(_photograph("scikit-image", "skimage/data/camera.png"), side, 100_000)
 
 
 def brick_patches() -> np.ndarray:

@@ -17,9 +17,9 @@ from fastem.kernels.grid import add_totals, cells, filled, lanes, part, vectors
 from fastem.kernels.machine import (
     BLOCK,
     BLOCK_AREA,
-    SEPARATE_ADDERS,
     N_REGISTERS,
     PANEL_REGISTERS,
+    SEPARATE_ADDERS,
     round_up,
 )
 from fastem.kernels.products import add_products

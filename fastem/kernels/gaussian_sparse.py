@@ -14,8 +14,8 @@ from fastem.kernels.compiler import helper, routine
 from fastem.kernels.gaussian_full import add_moments, squared_distance
 from fastem.kernels.grid import cells, filled, integers, lanes, part, vectors
 from fastem.kernels.machine import BLOCK, PANEL_REGISTERS
-from fastem.kernels.stage import Buffer, Floats, Stage, Sums, Table, Tile
-from fastem.kernels.vector import bits, count_ones, lowest_one, maximum, registers
+from fastem.kernels.stage import Buffer, Stage, Sums, Table, Tile
+from fastem.kernels.vector import bits, count_ones, lowest_one, registers
 
 # Gathering a cell takes as long as this many multiply-adds.
 GATHER_WORK = 24

@@ -9,9 +9,9 @@ from fastem.families.gaussian.values import (
     LOG_2PI,
     Gaussians,
     Moments,
-    precision_diagonals,
     diagonals,
     outer,
+    precision_diagonals,
 )
 from fastem.kernels import gaussian_diagonal, gaussian_full, gaussian_missing, products
 from fastem.kernels.machine import round_up
