@@ -24,7 +24,7 @@ OPTIONS = {
 }
 
 
-def _multiply_adds_per_second() -> float:
+def multiply_adds_per_second() -> float:
     size = 3000
     A, B, product = np.random.default_rng(0).normal(size=(3, size, size))
     return size**3 / best_seconds(lambda: np.matmul(A, B, out=product))
@@ -76,7 +76,7 @@ def _chart(results: dict[str, dict[str, float]]) -> Figure:
 
 
 def run(workloads: list[int]) -> Report:
-    peak_rate = _multiply_adds_per_second()
+    peak_rate = multiply_adds_per_second()
     names = [list(PASSES)[number - 1] for number in workloads]
     results = {name: _measure(PASSES[name], peak_rate) for name in names}
     rows = [
