@@ -15,8 +15,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 TIGHT = {"tol": 1e-14, "algorithm": "accelerated", "random_state": 0}
 
 
-class Experts(fastem.MixtureOfExperts, Uncertainty):
-    pass
+
 
 
 @pytest.fixture
@@ -188,7 +187,7 @@ def test_experts(rng, gate, tied):
     X = 3 + rng.normal(size=(600, 2))
     second = rng.random(600) < special.expit(X[:, 0] - 3)
     y = np.where(second, X @ [1, -1], 1 + X @ [-1, 1]) + 0.5 * rng.normal(size=600)
-    model = Experts(2, gate=gate, tied_variance=tied, **TIGHT).fit(X, y)
+    model = fastem.MixtureOfExperts(2, gate=gate, tied_variance=tied, **TIGHT).fit(X, y)
 
     def at(u):
         coef, intercept, sigmas, rest = np.split(u, [4, 6, 8 - tied])

@@ -7,7 +7,6 @@ import pytest
 
 import fastem
 from fastem import GaussianMixture
-from tests.test_standard_errors_families import Experts
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -68,7 +67,7 @@ def test_the_bayesian_mixture_has_no_criteria_or_errors():
 
 def test_experts_and_censored_values():
     x, y = FRAME[["height"]], X[:, 1]
-    summary = Experts(2, random_state=0).fit(x, y).summary(x, y)
+    summary = fastem.MixtureOfExperts(2, random_state=0).fit(x, y).summary(x, y)
     assert list(rows(summary))[1:] == [
         *("coef[height]", "intercept", "sigmas", "gate_coef[intercept]", "gate_coef[height]")
     ]

@@ -29,6 +29,9 @@ _METRIC_GAIN = 0.01  # the metric is renewed when the objective has moved this f
 _FLATTEST = 1e-4  # the curvature assumed where none, or a negative one, was seen
 _UNEXPLORED = 0.05  # the curvature assumed outside the span of the steps
 _WITNESSES = 3  # passes that must agree that little remains
+# Steps stay long where parameters grow without bound, as a gate that separates its experts does.
+# So little is expected, too, once many passes have gained little.
+_LEVEL_PASSES, _LEVEL_CAUTION = 20, 5
 _NOISE = 1e-6  # a plain step can lose this much to float32
 
 
@@ -107,13 +110,15 @@ def accelerated(
         position, point = image, _plain_step(point, source)
         image = secants.position = model.encode(point.statistics, point.params)
     estimates: deque[float] = deque([math.inf], _WITNESSES)
-    objectives: deque[float] = deque([point.objective], _WITNESSES + 1)
+    objectives: deque[float] = deque([-math.inf, *[point.objective] * _WITNESSES], _LEVEL_PASSES)
     scales, measured_at = model.metric(point.statistics, point.params), point.objective
     while True:
         residual = image - position
         extra, estimate, at_worst = secants.extrapolate(residual, scales)
         estimates.append(estimate)
-        yield Step(point, min(at_worst, max(*estimates, objectives[-1] - objectives[0])), secants)
+        likely = max(*estimates, objectives[-1] - objectives[-1 - _WITNESSES])
+        level = _LEVEL_CAUTION * (objectives[-1] - objectives[0])
+        yield Step(point, min(at_worst, likely, level), secants)
 
         target, proposal = _propose(point, image, extra, secants)
         trial = _plain_step(point, source) if proposal is None else _try(model, proposal, source)

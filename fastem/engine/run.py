@@ -83,9 +83,14 @@ def remaining_gain_below(tol: float) -> Rule:
         point, remaining, _ = run.step
         if remaining is None:
             remaining = extrapolate_gain(run.history)
-        return remaining < tol * _NEAR_SYMMETRY or (
-            remaining < tol and not run.model.is_near_symmetry(point.statistics, point.params)
-        )
+        if not remaining < tol:
+            return False
+        if not run.model.is_near_symmetry(point.statistics, point.params):
+            return True
+        # The way out of such a saddle starts flatter than any estimate can tell from an optimum.
+        recent = run.history[-_SADDLE_PASSES:]
+        level = len(recent) == _SADDLE_PASSES and recent[-1] - recent[0] < tol * _SADDLE_GAIN
+        return level or remaining < tol * _EXACT
 
     return rule
 
@@ -103,7 +108,8 @@ def stalled(tol: float) -> Rule:
 
 HISTORY_NEEDED = 64  # objectives that a warm start should hand on
 
-_NEAR_SYMMETRY = 1e-7  # of the tolerance
+_SADDLE_PASSES = 60
+_SADDLE_GAIN, _EXACT = 1e-3, 1e-14  # of the tolerance
 _ROUNDING = 1e-14
 _STALL_PASSES = 9
 _HIDDEN_STEPS = 100  # a slow direction may hide behind the fast one that shows

@@ -31,9 +31,6 @@ class Explorer(Protocol):
     @property
     def n_parameters(self) -> int: ...
 
-    @property
-    def n_components(self) -> int: ...
-
     def row_work(self, params: Any) -> float:
         """The multiply-adds of a pass, for each row."""
 
@@ -68,9 +65,10 @@ _WORTH_SAMPLING = 3  # samples' worth of rows
 _LEVEL_GROWTH = 8
 _LEVEL_CELLS = 1_500_000  # of a sample, with its weights and indices
 
-_RACES = ((4, 3), (2, 7))  # (starts left, passes that each has had)
-_TINY = 600  # rows times components
+_STARTS = 4
+_FIRST_PASSES, _FINAL_PASSES = 3, 7  # for all starts, and for the best two
 _SEARCH_TOL = 1e-4
+_LEVEL_TOL = 1e-5
 _SAMPLING_NOISE = 0.02  # of the gain that is only overfitting, n_parameters / rows
 _MAX_REPAIRS = 3
 _PATIENCE = 3  # moves that may fail in a row
@@ -100,6 +98,7 @@ class Search:
     scheme: Scheme = accelerated  # of the runs on samples
     converge_on_samples: bool = False
     repair: bool = False
+    hurried: bool = False  # two starts, and no move but to mend a flaw
 
     def __post_init__(self) -> None:
         size = self.explorer.sample_rows
@@ -124,23 +123,32 @@ class Search:
 
     def race(self, move: bool) -> Run:
         """Race several starts on a sample, improve the winner, and finish it on all rows."""
-        n_starts = 2 if self._is_tiny() else _RACES[0][0]
-        starts = itertools.islice(self.explorer.starts(self.sample, self.rng, True), n_starts)
-        runs = list(_surviving(functools.partial(self._begin, start) for start in starts))
-        for n_left, n_passes in _RACES[: 1 if self._is_tiny() else None]:
-            entrants = (functools.partial(self._advance, run, n_passes) for run in runs[:n_left])
+        starts = self.explorer.starts(self.sample, self.rng, True)
+        runs = self._first_heat(starts)
+        if not self.hurried:
+            entrants = (functools.partial(self._advance, run, _FINAL_PASSES) for run in runs[:2])
             runs = self._ranked(list(_surviving(entrants)))
         best = next(_surviving(functools.partial(self._advance, run) for run in runs))
         if self.sampled and move:
             self.sample = self.explorer.focus(best.params, self.source, self.sample, self.rng)
             best = self._advance(self._resume(best, self.sample))
-        if move and not (self._is_tiny() and best.rank[0] == 0):
+        if move and not (self.hurried and best.rank[0] == 0):
             best = self._improve(best, repairs=False)
         return self._finish(best)
 
-    def _is_tiny(self) -> bool:
-        """Whether the interpreter's overhead is all that a fit costs, so that each pass counts."""
-        return self.source.n_rows * self.explorer.n_components < _TINY
+    def _first_heat(self, starts: Iterator[Start]) -> list[Run]:
+        """Starts that have had a few passes, best first. Two that are alike make more pointless."""
+        runs: list[Run] = []
+
+        def enter(start: Start) -> Run:
+            return self._advance(self._begin(start), _FIRST_PASSES)
+
+        entrants = (functools.partial(enter, start) for start in itertools.islice(starts, _STARTS))
+        for number, run in enumerate(_surviving(entrants), 1):
+            runs = self._ranked([*runs, run])
+            if number == 2 and (self.hurried or (len(runs) == 1 and run.rank[0] == 0)):
+                break
+        return runs
 
     def _to_its_end(self, start: Start) -> Run:
         if not (self.repair or (self.converge_on_samples and self.sampled)):
@@ -230,13 +238,14 @@ class Search:
 
     def _next_level(self, run: Run, size: int) -> Run:
         """Converge on a larger sample, unless that loses a small component."""
+        tol = self.tol * self.explorer.sample_rows / size  # more rows resolve more
         try:
-            larger = self._advance(
-                self._resume(run, self.explorer.draw(self.source, size, self.rng))
-            )
+            larger = self._resume(run, self.explorer.draw(self.source, size, self.rng))
+            larger.advance(remaining_gain_below(max(tol, _LEVEL_TOL)), self.schedule.max_iter)
+            sound = larger.rank[0] >= run.rank[0]
         except FitError:
             return run
-        return larger if larger.rank[0] >= run.rank[0] else run
+        return larger if sound else run
 
 
 def _resumed(scheme: Scheme, run: Run) -> Scheme:

@@ -8,13 +8,14 @@ from sklearn.base import RegressorMixin
 from fastem.estimators import arguments
 from fastem.estimators.base import Callback, public
 from fastem.estimators.experts_state import ExpertsState
+from fastem.estimators.mixture.uncertainty import Uncertainty
 from fastem.inference import criteria
 from fastem.models.experts import from_inputs
 from fastem.models.mixture import BEST, SOFT
 
 
 @public
-class MixtureOfExperts(RegressorMixin, ExpertsState):
+class MixtureOfExperts(RegressorMixin, ExpertsState, Uncertainty):
     """A mixture of linear regressions with Gaussian noise, whose weights may depend on X.
 
     Parameters

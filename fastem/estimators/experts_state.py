@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import column_or_1d
 
-from fastem.engine.levelling import until_level
 from fastem.engine.run import Scheme
 from fastem.estimators import arguments, inputs
 from fastem.estimators.mixture.state import Calibration, GivenStart, ReferenceEStep
@@ -16,7 +15,6 @@ from fastem.families.experts.gate import GatedFamily
 from fastem.families.experts.values import Experts, Frame
 from fastem.families.survey import Survey, refuse_missing, survey
 from fastem.models.experts import (
-    ExpertSearch,
     ExpertStarts,
     GatedMixture,
     from_inputs,
@@ -32,7 +30,7 @@ class ExpertsState(Streaming):
     _READS_Y = True
     _FIXABLE = ("weights", "gate_coef", "coef", "intercept", "sigmas")
     _PARAMETERS = ("weights_", "coef_", "intercept_", "sigmas_", "gate_coef_")
-    _STARTS, _SEARCH = ExpertStarts, ExpertSearch
+    _STARTS = ExpertStarts
 
     gate: str
     tied_variance: bool
@@ -95,9 +93,6 @@ class ExpertsState(Streaming):
     def _family_of(self, k: int, frame: Frame, fixed: frozenset[str]) -> ExpertFamily:
         kind = GatedFamily if self._is_softmax() and k > 1 else ExpertFamily
         return kind(k, frame, bool(self.tied_variance), fixed)
-
-    def _accelerated(self) -> Scheme:
-        return until_level
 
     def _model(self, family: Any, precision: np.dtype, fixed: frozenset[str]) -> Mixture:
         return _gated(super()._model(family, FLOAT64, fixed))

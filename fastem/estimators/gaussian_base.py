@@ -22,6 +22,7 @@ from fastem.sources import Batch, Source
 
 class GaussianMixtureBase(DensityMixture):
     _COVARIANCE_TYPES: ClassVar[tuple[str, ...]] = tuple(STRUCTURES)
+    _TINY = 600  # packages fit thousands of these, and a pass is then all overhead
     _PARAMETERS = ("weights_", "means_", "precisions_cholesky_")
 
     covariance_type: str

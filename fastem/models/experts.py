@@ -127,11 +127,6 @@ def _write(
 _LLOYD_STEPS = 8
 
 
-class ExpertSearch(Search):
-    def _is_tiny(self) -> bool:
-        return False  # lines have many poor optima, most of all in small data
-
-
 class ExpertStarts(Starts):
     """Experts may hold regions of x, or lines that run through the same region.
 

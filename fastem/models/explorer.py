@@ -25,10 +25,6 @@ class MixtureExplorer:
         return self.model.n_parameters
 
     @property
-    def n_components(self) -> int:
-        return self.model.family.n_components
-
-    @property
     def sample_rows(self) -> int:
         """About 25 rows for each column of each component, if it has a covariance matrix."""
         k = self.model.family.n_components

@@ -26,7 +26,8 @@ _INSPECT = (
 _OVERLAY = (*SOFT, *LABELLED)
 
 _IDLE_LOSS = 0.02  # a row: a component that is worth less than this has a twin
-_AXIS_ROWS = 1024
+_CLOSE_LOSS, _CLEAR_GAIN = 4.0, 0.4  # for each of the donor's rows
+_AXIS_ROWS = 512
 _POWER_STEPS = 6
 _GAUSSIAN_SPLIT_LOSS = math.log(2) + math.log(1 - 2 / math.pi) / 2  # of halving a true Gaussian
 _SIZE_BONUS = 0.02  # a row: among equals, the larger component is the better one to split
@@ -75,7 +76,7 @@ class Moves:
         pairs = [
             (donor, target)
             for donor, target in itertools.product(donors[:3], [knot, *splits[:3]])
-            if target.owner != donor and len(target.rows)
+            if target.owner != donor and len(target.rows) and self._is_hopeful(donor, target)
         ]
         losses = np.maximum(self.losses, -self.weights.sum())
         # Each donor and each target gets less likely with every failure that it had part in.
@@ -87,6 +88,11 @@ class Moves:
                 (other, aim._replace(gain=aim.gain / 4) if aim.rows is target.rows else aim)
                 for other, aim in pairs
             ]
+
+    def _is_hopeful(self, donor: int, target: Target) -> bool:
+        """Either the donor has a close neighbour, or the target clearly needs a component."""
+        mass = self.params.weights[donor] * self.weights.sum()
+        return bool(self.losses[donor] < _CLOSE_LOSS * mass or target.gain > _CLEAR_GAIN * mass)
 
     def _apply(self, donor: int, rows: np.ndarray) -> MixtureParameters:
         labels = np.full(self.sample.n_rows, -1)

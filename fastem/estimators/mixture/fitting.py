@@ -27,7 +27,8 @@ from fastem.sources import Random, Source
 
 class Fitting(MixtureState):
     _MOVES = True  # whether the search may merge, split and re-seed components
-    _STARTS, _SEARCH = starts.Starts, Search
+    _STARTS = starts.Starts
+    _TINY = 0  # rows times components below which the search is kept short
 
     def fit(
         self,
@@ -156,7 +157,7 @@ class Fitting(MixtureState):
         searching = dataclasses.replace(model, rule=SOFT) if model.rule is STOCHASTIC else model
         unguided = not (given.fields or self._fixed_names() or weights is not None)
         settled = given.centres is not None or self.max_iter == 0
-        search = self._SEARCH(
+        search = Search(
             model,
             source,
             MixtureExplorer(searching, recipe),
@@ -165,6 +166,7 @@ class Fitting(MixtureState):
             schemes.plain if model.rule is HARD else self._accelerated(),
             converge_on_samples=is_auto(self.tol) and not settled and self.algorithm != "online",
             repair=unguided and not settled and k > 1 and self._MOVES and self._may_repair(),
+            hurried=source.n_rows * k < self._TINY,
         )
         if is_auto(self.n_init) and not settled and k > 1:
             return search.race(
