@@ -15,7 +15,7 @@ _FITS = {
 
 
 class Variants:
-    params = list(_FITS)
+    params = (list(_FITS),)
     param_names = ("variant",)
     timeout = 180
 

@@ -4,13 +4,29 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fastem import plot as plot
     from fastem import reference as reference
+    from fastem.estimators.alignment import align as align
     from fastem.estimators.base import CollapseWarning as CollapseWarning
     from fastem.estimators.bayesian import BayesianGaussianMixture as BayesianGaussianMixture
+    from fastem.estimators.categorical import CategoricalMixture as CategoricalMixture
+    from fastem.estimators.censored import CensoredMixture as CensoredMixture
+    from fastem.estimators.counts import BernoulliMixture as BernoulliMixture
+    from fastem.estimators.counts import BinomialMixture as BinomialMixture
+    from fastem.estimators.counts import PoissonMixture as PoissonMixture
+    from fastem.estimators.custom import em as em
+    from fastem.estimators.experts import MixtureOfExperts as MixtureOfExperts
+    from fastem.estimators.factor import PPCA as PPCA
+    from fastem.estimators.factor import FactorAnalysis as FactorAnalysis
     from fastem.estimators.gaussian import GaussianMixture as GaussianMixture
+    from fastem.estimators.hmm import CategoricalHMM as CategoricalHMM
+    from fastem.estimators.hmm import GaussianHMM as GaussianHMM
+    from fastem.estimators.hmm import PoissonHMM as PoissonHMM
     from fastem.estimators.priors import ConjugatePrior as ConjugatePrior
     from fastem.estimators.validation import validate as validate
     from fastem.estimators.warmup import warmup as warmup
+    from fastem.exceptions import InformationWarning as InformationWarning
+    from fastem.exceptions import ObjectiveFellError as ObjectiveFellError
     from fastem.inference.selection import select as select
 
 __version__ = "0.1.0"
@@ -27,7 +43,9 @@ _HOMES = {
     "FactorAnalysis": "estimators.factor",
     "GaussianHMM": "estimators.hmm",
     "GaussianMixture": "estimators.gaussian",
+    "InformationWarning": "exceptions",
     "MixtureOfExperts": "estimators.experts",
+    "ObjectiveFellError": "exceptions",
     "PPCA": "estimators.factor",
     "PoissonHMM": "estimators.hmm",
     "PoissonMixture": "estimators.counts",

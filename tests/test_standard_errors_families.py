@@ -6,16 +6,12 @@ from scipy import special, stats
 
 import fastem
 from fastem import trees
-from fastem.estimators.mixture.uncertainty import Uncertainty
 from fastem.exceptions import InformationWarning
 from tests import numerical, oracles
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 TIGHT = {"tol": 1e-14, "algorithm": "accelerated", "random_state": 0}
-
-
-
 
 
 @pytest.fixture

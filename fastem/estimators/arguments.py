@@ -54,7 +54,11 @@ def check_n_jobs(value: Any) -> int | None:
 
 
 def as_random(seed: Any) -> Random:
-    return seed if isinstance(seed, np.random.Generator) else check_random_state(seed)
+    if isinstance(seed, np.random.Generator):
+        return seed
+    valid = isinstance(seed, Integral | np.random.RandomState | None)
+    require(valid, "random_state", "None, an integer, a RandomState or a Generator", seed)
+    return check_random_state(seed)
 
 
 def as_floats(value: Any, shape: tuple[int, ...], argument: str, label: str = "") -> np.ndarray:

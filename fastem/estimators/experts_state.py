@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import column_or_1d
 
-from fastem.engine.run import Scheme
 from fastem.estimators import arguments, inputs
 from fastem.estimators.mixture.state import Calibration, GivenStart, ReferenceEStep
 from fastem.estimators.mixture.streaming import Streaming

@@ -36,7 +36,7 @@ def validate(
     """
     if not hasattr(estimator, estimator._FITTED):
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        estimator = clone(estimator).fit(X, y, **weights, **row_arguments)
+        estimator = clone(estimator).fit(X, *([] if y is None else [y]), **weights, **row_arguments)
     with estimator._team():
         gaps = _mixture_gaps if isinstance(estimator, MixtureState) else type(estimator)._gaps
         return gaps(estimator, X, y, sample_weight, **row_arguments)

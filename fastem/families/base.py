@@ -1,6 +1,7 @@
 """The contract of a family: k components of one kind."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ class Plan(NamedTuple):
     operands: dict[str, Any]
     dtype: np.dtype
     row_work: float  # multiply-adds a row, of the density and of the sums each
+    # Adds what the parameters imply of rows that the data cannot show, such as truncated ones.
+    with_unseen: Callable[[Sums], Sums] | None = None
 
 
 class Family(abc.ABC):
@@ -48,6 +51,10 @@ class Family(abc.ABC):
     @abc.abstractmethod
     def averages(self, components: Any, plan: Plan, counts: np.ndarray, sums: Sums) -> Any:
         """The averages that a sweep's sums stand for."""
+
+    def pruned(self, components: Any, log_weights: np.ndarray, plan: Plan, n_rows: int) -> Plan:
+        """A plan for a fit's sums, which may leave out what cannot change them beyond rounding."""
+        return plan
 
     def replan(self, components: Any, plan: Plan, counts: np.ndarray, averages: Any) -> Plan | None:
         """A plan for sweeping again, if these averages show that they lost precision."""

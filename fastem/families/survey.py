@@ -15,7 +15,7 @@ from fastem.sources import Batch, Source
 
 LARGEST_VALUE = 1e140  # squares must still add up in float64
 
-_SAMPLE_ROWS = 4096
+_SAMPLE_ROWS, _SAMPLE_CELLS = 4096, 2**19
 
 
 class Survey(NamedTuple):
@@ -33,10 +33,10 @@ class Survey(NamedTuple):
 
 def survey(source: Source, names: np.ndarray | None = None) -> Survey:
     """Raises `ValueError` for an infinite cell, and for a column with nothing observed."""
-    if source.n_rows <= _SAMPLE_ROWS:
-        sample = source.whole()
-    else:
-        sample = source.sample(_SAMPLE_ROWS, np.random.default_rng(0))
+    size = min(_SAMPLE_ROWS, max(256, _SAMPLE_CELLS // source.n_columns))
+    sample = (
+        source.whole() if source.n_rows <= size else source.sample(size, np.random.default_rng(0))
+    )
     origin = _observed_row(sample)
     observed, first, absolute, second, blanks = source.reduce(
         functools.partial(_survey_batch, origin)

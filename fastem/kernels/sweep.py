@@ -170,7 +170,7 @@ class _Program:
         for name, shape in zip(sum_names, sums, strict=True):
             places[name] = SUMS, self.n_sums, math.prod(shape[:-1]), shape[-1]
             self.sums.append((name, slice(self.n_sums, self.n_sums + math.prod(shape)), shape))
-            self.n_sums += math.prod(shape)
+            self.n_sums += round_up(math.prod(shape), 8)  # whole cache lines
         places |= {name: (-1, number, 0, 0) for number, name in enumerate(array_names)}
         # Whole cache lines, so that threads never write to the same one.
         self.n_sums = round_up(self.n_sums + 1, 16)
@@ -242,8 +242,10 @@ def sweep(
     stride = -(-tile_rows // panel) * PANEL_BYTES + 64
     # One allocation: the running total, the sums of a wave's blocks, and each thread's buffers.
     memory = np.zeros((1 + wave) * n_sums + 16 + n_threads * program.buffer_rows * stride // 8)
-    sums = ctypes.addressof(_wrap(memory)) + 8 * n_sums
-    buffers = (sums + 8 * wave * n_sums + 127) & -64
+    start = ctypes.addressof(_wrap(memory))
+    skipped = -start % 64 // 8
+    sums = start + 8 * (skipped + n_sums)
+    buffers = sums + 8 * wave * n_sums
     job = [*program.head, tile_rows, stride, ctypes.addressof(_wrap(packed)), buffers, sums]
     job += 0, block_rows, n_rows
     for values in picked[n_own:]:
@@ -251,9 +253,12 @@ def sweep(
 
     if n_rows <= block_rows:
         threads.run(program.task, job, 1, 1)
-        totals = memory[n_sums:]
+        totals = memory[skipped + n_sums :]
     else:
-        totals, partial = np.zeros(n_sums), memory[: (1 + wave) * n_sums].reshape(-1, n_sums)
+        totals, partial = (
+            np.zeros(n_sums),
+            memory[skipped:][: (1 + wave) * n_sums].reshape(-1, n_sums),
+        )
         for first in range(0, n_rows, wave * block_rows):
             n_blocks = min(wave, -((first - n_rows) // block_rows))
             # With the total in front, waves of any size add the blocks in the same order.

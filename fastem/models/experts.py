@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from fastem.engine.search import Search
 from fastem.families.base import EMPTY_SHARE, FLOAT64, Sums
 from fastem.families.experts.family import ExpertFamily
 from fastem.families.experts.gate import LOGITS, GatedFamily

@@ -90,30 +90,29 @@ class Mixture:
         key: int = 0,
     ) -> tuple[MixtureStatistics, Sums]:
         family, components = self.family, params.components
-        plan: Plan | None = self._plan(params, precision, family.missing)
-        for attempt in range(1, _MAX_SWEEPS + 1):
-            assert plan is not None
-            # A rule that ignores the scores needs the density only to fill in missing cells.
-            density = () if rule in (LABELLED, RANDOM) and not family.missing else plan.density
+        # A start's responsibilities are given, so it needs the density only for missing cells.
+        starting = rule is LABELLED or rule is RANDOM
+        plan = self._plan(params, precision, family.missing)
+        plan = family.pruned(components, params.log_weights, plan, source.n_rows)
+        for attempts_left in range(_MAX_SWEEPS - 1, -1, -1):
+            density = () if starting and not family.missing else plan.density
             stages = (*density, *rule, assignment.count, *plan.accumulate)
             sums = source.reduce(functools.partial(self._sweep_to_fit, plan, stages, key))
-            # float32 can overflow in any sum. In float64 the survey has ruled that out.
-            checked = sums.values() if plan.dtype == FLOAT32 else ()
-            if not all(np.isfinite(values).all() for values in checked) or not math.isfinite(
-                sums.get("objective", _ZERO).item()
-            ):
-                if plan.dtype == FLOAT64:
-                    break
-                plan = self._plan(params, FLOAT64, family.missing)
-                continue
-            # The rows that truncation hid depend on the parameters, which a start does not have.
-            if "truncation" in plan.operands and rule not in (LABELLED, RANDOM):
-                sums = plan.operands["truncation"].with_unseen(sums)
+            if plan.dtype == FLOAT32:  # any sum can overflow. In float64 the survey ruled that out.
+                if not all(np.isfinite(values).all() for values in sums.values()):
+                    plan = self._plan(params, FLOAT64, family.missing)
+                    continue
+            elif not (starting or math.isfinite(sums["objective"].item())):
+                break
+            if plan.with_unseen is not None and not starting:
+                sums = plan.with_unseen(sums)
             counts = sums["counts"]
             averages = family.averages(components, plan, counts, sums)
-            plan = family.replan(components, plan, counts, averages)
-            if plan is None or attempt == _MAX_SWEEPS:
+            if not (
+                attempts_left and (better := family.replan(components, plan, counts, averages))
+            ):
                 return MixtureStatistics(counts, averages), sums
+            plan = better
         raise FitError(_NO_DENSITY)
 
     def m_step(self, statistics: MixtureStatistics, params: MixtureParameters) -> MixtureParameters:
@@ -265,7 +264,6 @@ class Mixture:
 
 
 _MAX_SWEEPS = 3
-_ZERO = np.zeros(1)
 _NEARLY_EMPTY = 1e-12
 _TWIN_DISTANCE = 0.15  # standard deviations
 _TWIN_WEIGHT = 0.05  # of an equal share

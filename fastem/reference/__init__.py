@@ -1,5 +1,25 @@
 """Textbook EM in plain NumPy and SciPy, written to be read and to check the compiled path."""
 
-from . import gaussian, gaussian_missing, mixture
+from . import (
+    categorical,
+    censored,
+    counts,
+    experts,
+    factor,
+    gaussian,
+    gaussian_missing,
+    hmm,
+    mixture,
+)
 
-__all__ = ["gaussian", "gaussian_missing", "mixture"]
+__all__ = [
+    "categorical",
+    "censored",
+    "counts",
+    "experts",
+    "factor",
+    "gaussian",
+    "gaussian_missing",
+    "hmm",
+    "mixture",
+]

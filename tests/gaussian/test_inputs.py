@@ -28,7 +28,7 @@ def unaligned(X):
 
 
 HOLDERS = {
-    **{code: lambda X, code=code: X.astype(code) for code in "i1 i2 i4 i8 u1 u2 u4 u8".split()},
+    **{code: lambda X, code=code: X.astype(code) for code in "bhiqBHIQ"},
     **{code: lambda X, code=code: X.astype(code) for code in ("f2", ">f8", ">i4", "g", "O")},
     "list": np.ndarray.tolist,
     "Fortran": np.asfortranarray,

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastem
 from fastem import GaussianMixture, reference
+from fastem.kernels.gaussian_sparse import pruned_density
 from tests import oracles
 
 from .data import COVARIANCE_TYPES, assert_same_fit, clusters, matrices, start, steps
@@ -181,3 +182,37 @@ def test_worked_exam_marks(max_iter, means, low_weight, sigma, low_at_60_and_62)
     assert_allclose(found, [*means, low_weight, sigma], atol=2e-6)
     assert_allclose(model.predict_proba([[60], [62]])[:, 0], low_at_60_and_62, atol=2e-6)
     assert_array_equal(model.predict([[40], [90]]), [0, 1])
+
+
+@pytest.mark.parametrize(
+    ("d", "k", "spread"), [(17, 5, 0.2), (17, 5, 2), (33, 12, 2), (40, 9, 1.3)]
+)
+@pytest.mark.parametrize(("dtype", "limit"), [(np.float64, 1e-11), (np.float32, 1e-4)])
+def test_skipped_work_changes_nothing(d, k, spread, dtype, limit):
+    X, labels = clusters(12_003, d, k, spread=spread)
+    rare = (labels > 0) | (np.arange(len(X)) < 2 * d * k)  # one component of 2d rows
+    X, labels = X[rare].astype(dtype), labels[rare]
+    model = GaussianMixture(k, max_iter=0).fit(X, init_labels=labels)
+    weights = np.random.default_rng(0).integers(0, 3, len(X))
+    assert max(fastem.validate(model, X, sample_weight=weights).values()) < limit
+
+
+def test_separated_clusters_take_the_bounded_density():
+    X, labels = clusters(12_003, 33, 12, spread=2)
+    family, params = GaussianMixture(12, max_iter=0).fit(X, init_labels=labels)._import()
+    dense = family.plan(params.components, params.log_weights, X.dtype, False)
+    assert (
+        pruned_density
+        in family.pruned(params.components, params.log_weights, dense, len(X)).density
+    )
+
+
+def test_a_component_that_all_but_vanishes_still_takes_the_exact_step():
+    X, _ = clusters(3000, 16, 1)
+    arguments = start(X, 2) | {"means_init": [X.mean(axis=0), X.mean(axis=0) + 2.3]}
+    model = steps(X, 1, arguments)
+    textbook = reference.gaussian.fit(
+        X, [0.5, 0.5], arguments["means_init"], arguments["precisions_init"], n_iter=1
+    )
+    assert 1e-14 < model.weights_[1] < 1e-5
+    assert_allclose(model.means_, textbook.means, atol=1e-11)

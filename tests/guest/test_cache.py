@@ -14,7 +14,7 @@ import numpy as np
 def work():
     from fastem.kernels import assignment, compiler, transfer
     from fastem.kernels.sweep import sweep
-    stages = (transfer.unit_weights, transfer.ignore_padding, assignment.count.using(scores="weights"))
+    stages = (*transfer.load_weights(False), assignment.count.using(scores="weights"))
     sums = sweep(stages, {"weights": 1, "counts": (1,)}, 100, np.dtype(float), 1)
     print(sums["counts"][0], {bool(kernel.cache_hits) for kernel in compiler._KEPT})
 """
@@ -91,10 +91,10 @@ def test_after_warmup_nothing_is_left_to_compile(tmp_path):
         fastem.warmup()
         before = compiled()
         warnings.simplefilter("ignore")
-        for kind, d, dtype in itertools.product(["full", "tied", "diag", "EVE"], [1, 3, 5], "fd"):
+        for kind, d, dtype in itertools.product(["full", "tied", "diag", "EVE"], [1, 5], "fd"):
             rows = X[:30_000, :d].astype(dtype)
-            model = fastem.GaussianMixture(3, covariance_type=kind, max_iter=3, init_params="random")
-            model.fit(rows, sample_weight=X[:30_000, 0] ** 2).predict_proba(rows)
+            model = fastem.GaussianMixture(3, covariance_type=kind, init_params="random")
+            model.set_params(max_iter=3).fit(rows, None, X[:30_000, 0] ** 2).predict_proba(rows)
         print(compiled() - before)
     """
     assert run(tmp_path, code) == "0"

@@ -125,8 +125,9 @@ def test_no_setting_changes_and_no_thread_is_left(tmp_path, layer):
     code = """
         import atexit, multiprocessing, threading, numba, sklearn.mixture, threadpoolctl
         def settings():
-            blas = [pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]
-            return dict(os.environ), np.geterr(), np.random.get_state()[1].tolist(), blas, threading.active_count()
+            blas = threadpoolctl.ThreadpoolController().select(user_api="blas").info()
+            seed = np.random.get_state()[1].tolist()
+            return dict(os.environ), np.geterr(), seed, blas, threading.active_count()
         before = settings()
         fit(X[:100])
         fit(n_jobs=1)

@@ -100,14 +100,14 @@ class Observation:
                 _within_windows(kernel) + density,
                 accumulate + _of_windows(kernel),
             )
-            operands["truncation"] = truncation
         elif self.has_shared_window:
             shared = self.window_sums(kernel, parameters)
             operands["parameters"] = divided = parameters.copy()
             divided[:, 0] -= shared.pop("normaliser_total")
-            operands["truncation"] = truncation._replace(shared=shared)
+            truncation = truncation._replace(shared=shared)
         work = k * _ROW_WORK * (1 + self.per_row)
-        return Plan(read, density, accumulate, operands, FLOAT64, work)
+        unseen = truncation.with_unseen if self.per_row or self.has_shared_window else None
+        return Plan(read, density, accumulate, operands, FLOAT64, work, unseen)
 
     def window_sums(self, kernel: Kernel, parameters: np.ndarray) -> Sums:
         """What one row with the shared window adds to the sums of the windows."""

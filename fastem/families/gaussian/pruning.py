@@ -31,8 +31,9 @@ _LEADERS = (
 
 def pruned(gaussians: Gaussians, log_weights: np.ndarray, plan: Plan, n_rows: int) -> Plan:
     k, d = gaussians.means.shape
-    plain_full = len(plan.accumulate) == 1 and gaussians.factors.ndim == 3
-    if not (plain_full and k > 1 and d >= _MIN_COLUMNS and n_rows >= _MIN_ROWS):
+    if d < _MIN_COLUMNS or n_rows < _MIN_ROWS or k == 1:
+        return plan
+    if len(plan.accumulate) > 1 or gaussians.factors.ndim == 2:  # not the plain full kernels
         return plan
     shares = np.exp(log_weights - log_weights.max())
     shares /= shares.sum()
