@@ -38,7 +38,7 @@ class HMMExplorer:
 
     def __post_init__(self) -> None:
         self.states = MixtureExplorer(self.model.mixture, self.recipe)
-        self.n_components = k = self.states.n_components
+        self.n_components = k = self.states.model.family.n_components
         self.n_parameters = self.model.mixture.family.n_parameters + k * k
         # Where the chain has an order, or must start as given, a sequence cannot be cut.
         self.ordered = any(not part.all() for part in self.given.values())
