@@ -1,5 +1,6 @@
 """From data to the best run: restarts, races on samples, and moves out of poor optima."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -43,6 +44,9 @@ class Explorer(Protocol):
     ) -> Iterable[Start]:
         """Rearrangements, best first. With ``repairs``, only those that mend a flaw."""
 
+    def thin_parameters(self, params: Any, sample: ArraySource, whole: bool) -> float:
+        """The parameters that rest on too few rows. Weights count rows only in ``whole`` data."""
+
     def focus(self, params: Any, source: Source, sample: ArraySource, rng: Random) -> ArraySource:
         """A weighted sample in which the rows that these parameters fit badly are plentiful."""
 
@@ -68,10 +72,13 @@ _LEVEL_CELLS = 1_500_000  # of a sample, with its weights and indices
 _STARTS = 4
 _FIRST_PASSES, _FINAL_PASSES = 3, 7  # for all starts, and for the best two
 _SEARCH_TOL = 1e-4
+_TIE = 1e-5
 _LEVEL_TOL = 1e-5
 _SAMPLING_NOISE = 0.02  # of the gain that is only overfitting, n_parameters / rows
 _MAX_REPAIRS = 3
 _PATIENCE = 3  # moves that may fail in a row
+_OVERFIT = 2  # nats a parameter
+_PAYING = 100  # tolerances: a move that gains this much is not charged to the budget
 _TRIAL_PASSES = 25
 
 # Moves may cost this many passes over all rows, and some more where those are very quick.
@@ -137,7 +144,7 @@ class Search:
         return self._finish(best)
 
     def _first_heat(self, starts: Iterator[Start]) -> list[Run]:
-        """Starts that have had a few passes, best first. Two that are alike make more pointless."""
+        """Starts that have had a few passes, best first. Two that are done and alike are enough."""
         runs: list[Run] = []
 
         def enter(start: Start) -> Run:
@@ -146,7 +153,9 @@ class Search:
         entrants = (functools.partial(enter, start) for start in itertools.islice(starts, _STARTS))
         for number, run in enumerate(_surviving(entrants), 1):
             runs = self._ranked([*runs, run])
-            if number == 2 and (self.hurried or (len(runs) == 1 and run.rank[0] == 0)):
+            if number == 2 and (
+                self.hurried or (len(runs) == 1 and run.converged and not run.rank[0])
+            ):
                 break
         return runs
 
@@ -175,8 +184,8 @@ class Search:
         """Best first, without copies. Earlier runs win ties, which rounding would decide."""
         ranked: list[Run] = []
         for run in runs:
-            place = sum(not better(run, other, 1e-7) for other in ranked)
-            if not place or better(ranked[place - 1], run, 1e-7):
+            place = sum(not better(run, other, _TIE) for other in ranked)
+            if not place or better(ranked[place - 1], run, _TIE):
                 ranked.insert(place, run)
         return ranked
 
@@ -197,7 +206,10 @@ class Search:
                     not flawed and self._passes > last_pass
                 ):
                     return best
+                before = self._passes
                 if (challenger := self._challenge(start, best)) is not None:
+                    if challenger.objective - best.objective > _PAYING * self.tol:
+                        last_pass += self._passes - before
                     best = challenger
                     break
             else:
@@ -205,17 +217,31 @@ class Search:
 
     def _challenge(self, start: Start, holder: Run) -> Run | None:
         """The run from ``start``, if it ends better. It is dropped once that looks hopeless."""
+        # On a sample a thin component may go at a loss. In all the data it is real enough to stay.
+        held = self._overfit(holder)
+        goal = holder.objective - held * self.sampled
         try:
-            run = self._advance(self._begin(start), 3)
-            while holder.rank[0] == 0 and (deficit := holder.objective - run.objective) > 0:
+            run = self._advance(self._begin(start), _FIRST_PASSES)
+            while holder.rank[0] == 0 and (deficit := goal - run.objective) > 0:
                 pace = run.history[-1] - run.history[max(0, run.n_passes - 3)]
                 hopeless = run.converged or deficit > 4 * pace
                 if hopeless or run.n_passes >= min(_TRIAL_PASSES, self.schedule.max_iter):
                     return None
                 self._advance(run, run.n_passes + 2)
-            return run if better(self._advance(run), holder, self.tol) else None
+            extra = self._overfit(self._advance(run)) - held
+            return (
+                run
+                if better(run, holder, self.tol + (extra if self.sampled else max(extra, 0)))
+                else None
+            )
         except FitError:
             return None
+
+    def _overfit(self, run: Run) -> float:
+        """What components of a handful of rows can gain by fitting their noise."""
+        whole = max(self.sample.total_weight, self.sample.n_rows)
+        thin = self.explorer.thin_parameters(run.params, self.sample, not self.sampled)
+        return _OVERFIT * thin / (self.sample.n_rows if self.sampled else whole)
 
     def _finish(self, run: Run) -> Run:
         """Take a run from the search's sample to the user's rule on all rows."""
@@ -226,21 +252,46 @@ class Search:
                 return run.advance(schedule.rule, schedule.max_iter)
             return schedule.run(self.model, run.source, run.start)  # the same passes, now seen
         size = self.explorer.sample_rows * _LEVEL_GROWTH
-        limit = min(
-            self.source.n_rows / _WORTH_SAMPLING, _LEVEL_CELLS / (self.source.n_columns + 3)
-        )
-        while size <= limit:
-            run = self._next_level(run, size)
+        while size * _WORTH_SAMPLING <= self.source.n_rows:
+            if size * (self.source.n_columns + 3) <= _LEVEL_CELLS:
+                run = self._next_level(
+                    run, sample := self.explorer.draw(self.source, size, self.rng)
+                )
+                # What lived on the small sample's noise starves on a larger one.
+                if (
+                    self.repair
+                    and run.source is sample
+                    and self.explorer.thin_parameters(run.params, sample, False)
+                ):
+                    self.sample = sample
+                    run = self._improve(run, repairs=False)
+            elif (view := self.source.thinned(size)) is not None:
+                run = self._next_level(run, view)
             size *= _LEVEL_GROWTH
         if same_kind:
             schedule = dataclasses.replace(schedule, scheme=_resumed(self.scheme, run))
-        return schedule.run(self.model, self.source, run.params)
+        final = schedule.run(self.model, self.source, run.params)
+        return self._mend(final) if self.repair and final.rank[0] < run.rank[0] else final
 
-    def _next_level(self, run: Run, size: int) -> Run:
+    def _mend(self, run: Run) -> Run:
+        """Seed again what was sound on the sample but collapsed on all rows."""
+        for start in itertools.islice(
+            self.explorer.moves(run.params, self.sample, self.rng, True), _MAX_REPAIRS
+        ):
+            if run.stopped or run.rank[0] == 0:
+                break
+            with contextlib.suppress(FitError):
+                mended = self._advance(self._begin(start))
+                if mended.rank[0] > run.rank[0]:
+                    final = self.schedule.run(self.model, self.source, mended.params)
+                    run = final if better(final, run) else run
+        return run
+
+    def _next_level(self, run: Run, rows: Source) -> Run:
         """Converge on a larger sample, unless that loses a small component."""
-        tol = self.tol * self.explorer.sample_rows / size  # more rows resolve more
+        tol = self.tol * self.explorer.sample_rows / rows.n_rows  # more rows resolve more
         try:
-            larger = self._resume(run, self.explorer.draw(self.source, size, self.rng))
+            larger = self._resume(run, rows)
             larger.advance(remaining_gain_below(max(tol, _LEVEL_TOL)), self.schedule.max_iter)
             sound = larger.rank[0] >= run.rank[0]
         except FitError:

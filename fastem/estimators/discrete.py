@@ -71,7 +71,7 @@ class DiscreteMixtureBase(DensityMixture, Criteria):
         """Small tables of latent classes have many optima, and are searched in no time."""
         k, d = self.n_components, source.n_columns
         defaults = is_auto(self.n_init) and is_auto(self.tol) and is_auto(self.algorithm)
-        return defaults and k > 2 and d > 2 and source.n_rows * d * k <= _SMALL_TABLE
+        return defaults and k > 1 and d > 2 and source.n_rows * d * k <= _SMALL_TABLE
 
     def _refitting(self, source: Source, **changes: Any) -> tuple[Self, Any]:
         """Standard errors need the plain model, whose metric is for the statistics themselves."""

@@ -1,5 +1,6 @@
 """What the maximum-likelihood and the Bayesian Gaussian mixture share."""
 
+import copy
 import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -7,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastem import reference
+from fastem.engine import online
 from fastem.estimators import arguments, gaussian_attributes
 from fastem.estimators.arguments import is_auto
 from fastem.estimators.mixture.scoring import DensityMixture
@@ -14,10 +16,13 @@ from fastem.estimators.mixture.state import Calibration, ReferenceEStep
 from fastem.families.gaussian.family import GaussianFamily
 from fastem.families.gaussian.floor import Floor, Ridge, column_floors
 from fastem.families.gaussian.structures import STRUCTURES, Structure
-from fastem.families.gaussian.values import Gaussians, Moments, as_matrices
+from fastem.families.gaussian.values import Gaussians, Moments, as_matrices, diagonals
 from fastem.families.survey import Survey
 from fastem.models import conditioning, starts
+from fastem.models.mixture import MixtureStatistics
 from fastem.sources import Batch, Source
+
+_SPLIT = 0.3  # standard deviations
 
 
 class GaussianMixtureBase(DensityMixture):
@@ -75,6 +80,33 @@ class GaussianMixtureBase(DensityMixture):
         gaussians = gaussian_attributes.read(self, structure, k, whole)
         d = gaussians.means.shape[1]
         return _bare_family(k, d, structure, self._fixed_names(), self._ALLOWS_NAN), gaussians
+
+    def _implied(self, model: Any, params: Any, like: Source) -> Moments:
+        means, precisions = params.components.means, params.components.precisions
+        covariances = gaussian_attributes.from_precisions(means, precisions).covariances
+        if covariances.ndim == 2:
+            covariances = np.broadcast_to(covariances, means.shape)
+        ridge = model.family.floor.prepare(np.zeros(covariances.shape))
+        return Moments(means.copy(), covariances - ridge)
+
+    def _revived(self, memory: online.Memory) -> online.Memory:
+        """One that fitted only the first batch's noise starves. It takes half of the largest."""
+        counts = memory.statistics.counts
+        starved, largest = counts.argmin(), counts.argmax()
+        if counts[starved] * memory.n_rows >= counts.sum():
+            return memory
+
+        def split(statistics: MixtureStatistics) -> MixtureStatistics:
+            counts, (means, covariances) = copy.deepcopy(statistics)
+            if len(covariances) == len(counts):
+                covariances[starved] = covariances[largest]
+            variances = diagonals(covariances)[largest % len(covariances)]
+            step = _SPLIT * np.sqrt(np.maximum(variances, 0) / len(variances))
+            means[[starved, largest]] = means[largest] + [step, -step]
+            counts[[starved, largest]] = (counts[starved] + counts[largest]) / 2
+            return MixtureStatistics(counts, Moments(means, covariances))
+
+        return memory._replace(statistics=split(memory.statistics), recent=split(memory.recent))
 
     def _reference_e_step(self, components: Gaussians, batch: Batch) -> ReferenceEStep:
         X, means = batch.X.astype(np.float64), components.means

@@ -4,7 +4,10 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator
 
-from fastem.models.mixture import Mixture, MixtureParameters
+import numpy as np
+
+from fastem.kernels import assignment
+from fastem.models.mixture import SOFT, Mixture, MixtureParameters
 from fastem.models.moves import Moves, focused_sample
 from fastem.models.starts import Features, Starts
 from fastem.sources import ArraySource, Random, Source
@@ -12,6 +15,7 @@ from fastem.sources import ArraySource, Random, Source
 Start = Callable[[], MixtureParameters]
 
 _MIN_SAMPLE_ROWS = 8192
+_THIN = 5  # rows for each column
 
 
 @dataclasses.dataclass
@@ -26,9 +30,13 @@ class MixtureExplorer:
 
     @property
     def sample_rows(self) -> int:
-        """About 25 rows for each column of each component, if it has a covariance matrix."""
         k = self.model.family.n_components
-        return max(_MIN_SAMPLE_ROWS, int(k * (100 + 25 * math.sqrt(2 * self.n_parameters / k))))
+        return max(_MIN_SAMPLE_ROWS, int(k * (100 + 25 * self._columns)))
+
+    @property
+    def _columns(self) -> float:
+        """The columns of a Gaussian with as many parameters as one component has."""
+        return math.sqrt(2 * self.n_parameters / self.model.family.n_components)
 
     def row_work(self, params: MixtureParameters) -> float:
         return self.model.row_work(params)
@@ -45,6 +53,11 @@ class MixtureExplorer:
         if self.model.family.n_components == 1:
             return iter(())
         return Moves(self.model, params, sample, self._features_of(sample), rng).best_first(repairs)
+
+    def thin_parameters(self, params: MixtureParameters, sample: ArraySource, whole: bool) -> float:
+        stages, batch = (*SOFT, assignment.count), sample.whole()
+        counts = self.model.score_batch(params, stages, {}, batch, weighted=whole)["counts"]
+        return float(np.mean(counts < _THIN * self._columns) * self.n_parameters)
 
     def focus(
         self, params: MixtureParameters, source: Source, sample: ArraySource, rng: Random

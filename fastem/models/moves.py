@@ -25,12 +25,14 @@ _INSPECT = (
 )
 _OVERLAY = (*SOFT, *LABELLED)
 
-_IDLE_LOSS = 0.02  # a row: a component that is worth less than this has a twin
-_CLOSE_LOSS, _CLEAR_GAIN = 4.0, 0.4  # for each of the donor's rows
+_IDLE_LOSS = 0.2  # a row: a component that is worth less than this may have a twin
+_IDLE_SHARE = 0.05  # of the gain
+_CLOSE_LOSS, _CLEAR_GAIN = 6.0, 0.2  # for each of the donor's rows
 _AXIS_ROWS = 512
 _POWER_STEPS = 6
 _GAUSSIAN_SPLIT_LOSS = math.log(2) + math.log(1 - 2 / math.pi) / 2  # of halving a true Gaussian
 _SIZE_BONUS = 0.02  # a row: among equals, the larger component is the better one to split
+_GOLDEN = (math.sqrt(5) - 1) / 2
 _TAIL = 0.01  # of the weight
 
 
@@ -76,7 +78,9 @@ class Moves:
         pairs = [
             (donor, target)
             for donor, target in itertools.product(donors[:3], [knot, *splits[:3]])
-            if target.owner != donor and len(target.rows) and self._is_hopeful(donor, target)
+            if target.owner != donor
+            and len(target.rows)
+            and self._is_hopeful(donor, target, repairs)
         ]
         losses = np.maximum(self.losses, -self.weights.sum())
         # Each donor and each target gets less likely with every failure that it had part in.
@@ -89,9 +93,11 @@ class Moves:
                 for other, aim in pairs
             ]
 
-    def _is_hopeful(self, donor: int, target: Target) -> bool:
+    def _is_hopeful(self, donor: int, target: Target, repairs: bool) -> bool:
         """Either the donor has a close neighbour, or the target clearly needs a component."""
         mass = self.params.weights[donor] * self.weights.sum()
+        if repairs:  # only what is flawed, or all but free to give up
+            return bool(self.losses[donor] < _IDLE_SHARE * target.gain)
         return bool(self.losses[donor] < _CLOSE_LOSS * mass or target.gain > _CLEAR_GAIN * mass)
 
     def _apply(self, donor: int, rows: np.ndarray) -> MixtureParameters:
@@ -162,7 +168,10 @@ class Moves:
 
 
 def _thinned(rows: np.ndarray, size: int) -> np.ndarray:
-    return rows[:: -(-len(rows) // size)]
+    """At most ``size`` of them, spaced by the golden ratio so that no period of the rows shows."""
+    if len(rows) <= size:
+        return rows
+    return rows[(np.arange(size) * _GOLDEN % 1 * len(rows)).astype(np.int64)]
 
 
 def _best_cut(values: np.ndarray, shares: np.ndarray) -> tuple[float, float]:
@@ -211,6 +220,6 @@ def _tail_rows(
     rows = np.flatnonzero(model.row_scores(params, ArraySource(piece.columns)) < threshold)
     weights = piece.weights[rows]
     # The golden-ratio sequence in the row's index is uniform, and the same for any batches.
-    uniforms = (key / 2**53 + (piece.first + rows) * (math.sqrt(5) - 1) / 2) % 1
+    uniforms = (key / 2**53 + (piece.first + rows) * _GOLDEN) % 1
     taken = uniforms * unit < weights
     return rows[taken], np.maximum(weights[taken], unit)

@@ -1,5 +1,7 @@
 """Rows in an array of this process: in memory, memory-mapped, or chunked on disk."""
 
+import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -70,6 +72,17 @@ class ArraySource(Source):
         if self._only_batch is None and self.n_rows <= self.batch_rows:
             return ArraySource(self.whole().columns)
         return self
+
+    def thinned(self, size: int) -> "ArraySource | None":
+        if self._only_batch is None or self.weighted:
+            return None
+        # A step with no small factor is unlikely to fall in with a period of the rows.
+        step = next(s for s in itertools.count(self.n_rows // size) if math.gcd(s, 30) == 1)
+        columns = self._only_batch.take(slice(None, None, step))
+        n_rows = len(columns["X"])
+        return ArraySource(
+            columns | {"sample_weight": np.broadcast_to(self.n_rows / n_rows, n_rows)}
+        )
 
     def attach(self, **columns: Any) -> "ArraySource":
         return ArraySource(self.columns | columns)

@@ -104,6 +104,10 @@ class Source(abc.ABC):
     def read(self, runs: list[slice]) -> Batch:
         """A copy in memory of these runs of rows, end to end."""
 
+    def thinned(self, size: int) -> "Source | None":
+        """About ``size`` evenly spaced rows of equal total weight, if that needs no copy."""
+        return None
+
     def pinned(self) -> "Source":
         """The same rows, made ready to be swept many times."""
         return self

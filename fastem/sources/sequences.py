@@ -19,6 +19,9 @@ class Sequences(ArraySource):
     def between(self, first: int, end: int) -> Batch:
         return Batch({name: as_native(a[first:end]) for name, a in self.columns.items()}, first)
 
+    def thinned(self, size: int) -> None:
+        """Single steps cannot be taken out of sequences."""
+
     def cut(self, longest: int) -> np.ndarray:
         """The bounds of shorter sequences, with at most ``longest`` steps each."""
         counts = -(-np.diff(self.bounds) // longest)

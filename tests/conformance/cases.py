@@ -74,7 +74,10 @@ class Case:
     def errors(self, model, data):
         """The standard errors of `parameters`."""
         errors = model.standard_errors(data.X, **data.rows)
-        return _side_by_side([errors[name[:-1]] for name in ("weights_", *self.truth)])
+        # Under a gate the weights are no parameters, only shares of the rows.
+        shares = np.sqrt(WEIGHTS * (1 - WEIGHTS) / (len(data.X) * data.rows["sample_weight"]))
+        weights = shares if hasattr(model, "gate_coef_") else errors.weights
+        return _side_by_side([weights, *(errors[name[:-1]] for name in self.truth)])
 
     @property
     def true_parameters(self):

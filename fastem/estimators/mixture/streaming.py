@@ -1,6 +1,5 @@
 """`partial_fit`, for every mixture."""
 
-import copy
 import functools
 from collections.abc import Callable
 from typing import Any, Self
@@ -9,18 +8,15 @@ import numpy as np
 
 from fastem.engine import online
 from fastem.engine.run import Scheme
-from fastem.estimators import gaussian_attributes, inputs
+from fastem.estimators import inputs
 from fastem.estimators.mixture.fitting import Fitting
 from fastem.estimators.mixture.state import Calibration
 from fastem.families.base import FLOAT32, FLOAT64, Family
-from fastem.families.gaussian.family import GaussianFamily
-from fastem.families.gaussian.values import Moments, diagonals
 from fastem.models.mixture import Mixture, MixtureParameters, MixtureStatistics
 from fastem.sources import ArraySource, Random, Source
 
 _STAND_IN_CELLS = 2**21  # drawn from a model whose statistics are unknown
 _MIN_COMPONENT_ROWS = 20
-_SPLIT = 0.3  # standard deviations
 
 
 class Streaming(Fitting):
@@ -82,7 +78,7 @@ class Streaming(Fitting):
         resumed = self._resumed(model, source)
         memory = self._recall(model, params, source)
         if self._may_repair() and self._MOVES and not (fixed or self._has_start()):
-            memory = _revived(memory) if type(model.family) is GaussianFamily else memory
+            memory = self._revived(memory)
 
         learner = online.Learner(
             model,
@@ -131,16 +127,13 @@ class Streaming(Fitting):
     def _implied(self, model: Mixture, params: MixtureParameters, like: Source) -> Any:
         """The averages from which an M-step would make these components."""
         family, k = model.family, len(params.weights)
-        if type(family) is GaussianFamily:
-            means, precisions = params.components.means, params.components.precisions
-            covariances = gaussian_attributes.from_precisions(means, precisions).covariances
-            if covariances.ndim == 2:
-                covariances = np.broadcast_to(covariances, means.shape)
-            ridge = family.floor.prepare(np.zeros(covariances.shape))
-            return Moments(means.copy(), covariances - ridge)
         even = MixtureParameters.of(np.full(k, 1 / k), params.components)  # rare ones get rows too
         n_rows = max(online.batch_rows(model.n_parameters), _STAND_IN_CELLS // like.n_columns)
         return Mixture(family).e_step(even, self._simulate(even, family, like, n_rows))[0].averages
+
+    def _revived(self, memory: online.Memory) -> online.Memory:
+        """The memory, with a fresh start for a component that has starved."""
+        return memory
 
     def _simulate(
         self, params: MixtureParameters, family: Family, like: Source, n_rows: int
@@ -157,23 +150,3 @@ def _rarity(n_parameters: int, params: MixtureParameters, n_rows: float) -> floa
     weights = params.weights.tolist()
     rarest = min((weight for weight in weights if weight * n_rows >= 2), default=1.0)
     return float(max(_MIN_COMPONENT_ROWS, n_parameters / len(weights)) / rarest)
-
-
-def _revived(memory: online.Memory) -> online.Memory:
-    """A Gaussian that fitted only the first batch's noise starves. It takes half of the largest."""
-    counts = memory.statistics.counts
-    starved, largest = counts.argmin(), counts.argmax()
-    if counts[starved] * memory.n_rows >= counts.sum():
-        return memory
-
-    def split(statistics: MixtureStatistics) -> MixtureStatistics:
-        counts, (means, covariances) = copy.deepcopy(statistics)
-        if len(covariances) == len(counts):
-            covariances[starved] = covariances[largest]
-        variances = diagonals(covariances)[largest % len(covariances)]
-        step = _SPLIT * np.sqrt(np.maximum(variances, 0) / len(variances))
-        means[[starved, largest]] = means[largest] + [step, -step]
-        counts[[starved, largest]] = (counts[starved] + counts[largest]) / 2
-        return MixtureStatistics(counts, Moments(means, covariances))
-
-    return memory._replace(statistics=split(memory.statistics), recent=split(memory.recent))

@@ -137,9 +137,15 @@ def e_step(params: Factors, source: Source) -> tuple[FactorStatistics, float]:
     return statistics, objective / weight
 
 
-def _score(params: Factors, last: Stages, batch: Batch, out: np.ndarray | None = None) -> Sums:
+def _score(
+    params: Factors,
+    last: Stages,
+    batch: Batch,
+    out: np.ndarray | None = None,
+    missing: bool = False,
+) -> Sums:
     """Clean rows pay for no check: a bad or missing cell shows in the objective."""
-    missing = last is _WRITE_FILLED or bool(np.isnan(batch.X[0]).any())
+    missing = missing or bool(np.isnan(batch.X[0]).any())
     while True:
         sums = _sweep(_operands(params, missing) | {"out": out}, last, out is None, batch)
         if math.isfinite(sums["objective"].item()):
@@ -166,17 +172,21 @@ def expected_factors(params: Factors, source: Source, dtype: np.dtype) -> Any:
 
 def impute(params: Factors, source: Source, key: int | None) -> Any:
     """Missing cells become their conditional means or, with a ``key``, draws."""
-    write = functools.partial(_score, params, _WRITE_FILLED)
+    write = functools.partial(_fill, params)
     if key is not None:
         write = functools.partial(_draw, params, key)
     return source.transform(write, (source.n_columns,), source.float_dtype)
 
 
+def _fill(params: Factors, batch: Batch, out: np.ndarray) -> None:
+    _score(params, _WRITE_FILLED, batch, out, missing=True)
+
+
 def _draw(params: Factors, key: int, batch: Batch, out: np.ndarray) -> Any:
     """A conditional draw is the conditional mean, plus the error of imputing a simulated row."""
-    _score(params, _WRITE_FILLED, batch, out)
+    _fill(params, batch, out)
     for piece in batch.pieces(max(1, 2**20 // len(params.mean))):
         simulated = params.sample(len(piece.X), np.random.default_rng([key, piece.first]))
         imputed = np.where(np.isnan(piece.X), np.nan, simulated)
-        _score(params, _WRITE_FILLED, Batch({"X": imputed}), imputed)
+        _fill(params, Batch({"X": imputed}), imputed)
         out[piece.first - batch.first :][: len(imputed)] += simulated - imputed

@@ -97,6 +97,9 @@ class HMMExplorer:
         for move in self.states.moves(params.states, sample, rng, repairs):
             yield functools.partial(self._from_clusters, sample, move)
 
+    def thin_parameters(self, params: HMMParameters, sample: Any, whole: bool) -> float:
+        return self.states.thin_parameters(params.states, sample, whole)
+
     def from_labels(self, sample: Sequences, labels: np.ndarray) -> HMMParameters:
         states = self.recipe.override(from_labels(self.recipe.model, sample, labels))
         return self.from_states(sample, states, labels)
