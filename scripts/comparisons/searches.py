@@ -19,8 +19,8 @@ _MCLUST = """
 suppressMessages(library(mclust))
 X <- as.matrix(read.csv(commandArgs(TRUE)[1], header = FALSE))
 set.seed(0)
-seconds <- min(replicate(2, system.time(table <<- mclustBIC(X, G = 1:9, verbose = FALSE))[[3]]))
-cat(seconds, sprintf("%.3f", -max(table, na.rm = TRUE)), as.character(packageVersion("mclust")))
+seconds <- system.time(found <- mclustBIC(X, G = 1:9, verbose = FALSE))[[3]]
+cat(seconds, sprintf("%.3f", -max(found, na.rm = TRUE)), as.character(packageVersion("mclust")))
 """
 
 
