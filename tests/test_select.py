@@ -40,7 +40,7 @@ def test_does_as_well_as_mclust(case):
 
 def test_never_picks_a_collapsed_fit_over_a_sound_one():
     X = np.vstack([clusters(200, 1, 1)[0], np.full((100, 1), 30.0)])
-    result = fastem.select(GaussianMixture(random_state=0), X, n_components=[1, 2])
+    result = fastem.select(GaussianMixture(random_state=0), X, y=X[:, 0], n_components=[1, 2])
     assert_array_equal(result.table_.collapsed, [False, True])
     assert result.table_.bic[1] < result.table_.bic[0]
     assert result.best_.n_components == 1

@@ -14,6 +14,7 @@ import numpy as np
 
 from fastem.engine.model import Model, Point
 from fastem.engine.run import Step
+from fastem.engine.schemes import iteration_key
 from fastem.sources import Source
 
 Sampler = Callable[[int], Model]  # the model whose E-step takes this many draws
@@ -40,10 +41,6 @@ def is_only_noise(path: "deque[np.ndarray]") -> bool:
     return not moving.any() or bool(ratios.mean() < 1 and ratios.max() < len(path) / 2)
 
 
-def _key(key: int, iteration: int) -> int:
-    return abs(hash((key, iteration))) | 1
-
-
 def monte_carlo(
     model: Model,
     source: Source,
@@ -58,7 +55,7 @@ def monte_carlo(
     path: deque[np.ndarray] = deque(maxlen=_WINDOW + 1)
     model = sampler(n_draws)
     for iteration in itertools.count():
-        point = Point.at(model, params, source, _key(key, iteration))
+        point = Point.at(model, params, source, iteration_key(key, iteration))
         path.append(model.encode(point.statistics, params))
         params, swamped = point.successor, is_only_noise(path)
         yield Step(point, 1 / math.sqrt(n_draws) if swamped else math.inf)
@@ -74,13 +71,13 @@ def stochastic_approximation(
     path: deque[np.ndarray] = deque(maxlen=_BURN_IN_WINDOW + 1)
     model, iterations = sampler(n_draws), itertools.count()
     while not is_only_noise(path):
-        point = Point.at(model, params, source, _key(key, next(iterations)))
+        point = Point.at(model, params, source, iteration_key(key, next(iterations)))
         path.append(model.encode(point.statistics, params))
         params = point.successor
         yield Step(point, math.inf)
     running = average = point.statistics
     for count, iteration in enumerate(iterations, 1):
-        point = Point.at(model, params, source, _key(key, iteration))
+        point = Point.at(model, params, source, iteration_key(key, iteration))
         step = count**-_STEP_DECAY
         running = model.blend(running, 1 - step, point.statistics, step)
         average = model.blend(average, 1 - 1 / count, running, 1 / count)

@@ -28,7 +28,7 @@ def stochastic(model: Model, source: Source, params: Any, *, key: int) -> Iterat
     objectives: list[float] = []
     mean, n_averaged = np.zeros(0), 0
     for iteration in itertools.count():
-        point = Point.at(model, params, source, key=hash((key, iteration)) | 1)
+        point = Point.at(model, params, source, key=iteration_key(key, iteration))
         objectives.append(point.objective)
         params = point.successor
         if not (n_averaged or has_levelled_off(objectives, _BURN_IN_WINDOW)):
@@ -42,6 +42,10 @@ def stochastic(model: Model, source: Source, params: Any, *, key: int) -> Iterat
         yield Step(
             Point(model, point.params, point.statistics, point.objective, average), remaining
         )
+
+
+def iteration_key(key: int, iteration: int) -> int:
+    return abs(hash((key, iteration))) | 1
 
 
 def has_levelled_off(objectives: list[float], window: int) -> bool:

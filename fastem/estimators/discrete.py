@@ -20,7 +20,7 @@ from fastem.models.discrete import DiscreteMixture
 from fastem.models.mixture import Mixture, MixtureParameters
 from fastem.sources import Random, Source
 
-_SEARCHES = 4
+_SEARCHES = 6
 _SMALL_TABLE = 100_000  # cells times components
 
 

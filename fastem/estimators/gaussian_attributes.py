@@ -13,11 +13,17 @@ from fastem.families.gaussian.values import Gaussians, diagonals, factorise_any
 _COPIES_IN_A_FIT = 40  # of all covariances: the accelerator's memory, racing starts, the threads
 
 
-def check_size(structure: Structure, k: int, d: int) -> None:
+def check_size(structure: Structure, k: int, d: int, missing: bool = False) -> None:
+    """With missing cells, a tied covariance is swept as k copies."""
     n_cells = int(np.prod(structure.inner_shape(k, d), dtype=object))
     advice = "Use covariance_type='diag', fewer components, or reduce the columns first."
     model = f"{k} Gaussian component(s) on {d:,} columns"
-    arguments.check_memory(8.0 * _COPIES_IN_A_FIT * (n_cells + k * d), model, advice)
+    arguments.check_memory(
+        8.0 * _COPIES_IN_A_FIT * (n_cells + k * d)
+        + 24.0 * k * n_cells * (structure.is_tied and missing),
+        model,
+        advice,
+    )
 
 
 def as_positive_definite(

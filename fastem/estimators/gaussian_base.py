@@ -51,6 +51,10 @@ class GaussianMixtureBase(DensityMixture):
         gaussian_attributes.check_size(self._structure(), self.n_components, source.n_columns)
 
     def _calibrate(self, source: Source, found: Survey) -> Calibration:
+        if found.missing:
+            gaussian_attributes.check_size(
+                self._structure(), self.n_components, source.n_columns, True
+            )
         floors = column_floors(found, self.n_components) if is_auto(self.reg_covar) else None
         return {"means": found.means, "variances": found.variances, "floors": floors}
 
@@ -132,15 +136,14 @@ class GaussianMixtureBase(DensityMixture):
             Draw from the conditional distribution, as multiple imputation needs, in place of
             taking its mean.
         random_state : int, RandomState or Generator, optional
-            For the draws. By default the estimator's own.
+            For the draws. By default they are fresh at each call.
 
         Returns
         -------
         ndarray of shape (n_samples, n_features)
         """
         model, _, source = self._scorer(X)
-        seed = self.random_state if random_state is None else random_state
-        key = starts.draw_key(arguments.as_random(seed)) if draw else 0
+        key = starts.draw_key(arguments.as_random(random_state)) if draw else 0
         fill = functools.partial(conditioning.impute, model, self._import(whole=True)[1], key)
         with self._team():
             return source.transform(fill, (source.n_columns,), source.float_dtype)
@@ -178,7 +181,11 @@ class GaussianMixtureBase(DensityMixture):
         names, d = list(getattr(self, "feature_names_in_", ())), np.shape(self.means_)[1]
         positions = []
         for column in [columns] if np.ndim(columns) == 0 else columns:
-            known = column in names if isinstance(column, str) else column in range(-d, d)
+            known = (
+                column in names
+                if isinstance(column, str)
+                else (column in range(-d, d) and not isinstance(column, bool | np.bool_))
+            )
             if not known:
                 raise ValueError(f"columns names {column!r}, which the model does not have.")
             positions.append(names.index(column) if isinstance(column, str) else int(column) % d)

@@ -10,16 +10,12 @@ from sklearn.utils.validation import validate_data
 
 from fastem.families.base import FLOAT32, FLOAT64
 from fastem.families.survey import refuse_cells
-from fastem.sources import ArraySource, Batch, Source
+from fastem.sources import ArraySource, Batch, Source, is_lazy
 from fastem.sources.arrays import as_native
 from fastem.sources.base import check_length
 
 _WEIGHT_LIMIT = 1e100  # the largest weight lies within this factor of 1
 _FLOAT32_WEIGHT_LIMIT = 1e9
-
-
-def is_lazy(values: Any) -> bool:
-    return hasattr(values, "__dask_graph__") and values.__dask_graph__() is not None
 
 
 def is_on_disk(values: Any) -> bool:

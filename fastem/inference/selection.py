@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_regressor
 
 from fastem.exceptions import FitError, quietly
 from fastem.families.gaussian.structures import MCLUST_NAMES
 from fastem.kernels.threads import thread_limit
+from fastem.sources import is_lazy
 
 _CRITERIA = ("bic", "aic", "icl", "heldout")
 _FOLDS = 5
@@ -80,8 +81,10 @@ def select(
     ----------
     estimator : a fastem mixture or hidden Markov model
         Its other arguments, ``random_state`` and ``n_jobs`` included, apply to every candidate.
-    X, y, sample_weight, **row_arguments
+    X, y, sample_weight
         As for its ``fit``.
+    **row_arguments
+        ``trials`` or ``lengths``, where its ``fit`` takes them.
     n_components : int or iterable of int, default=range(1, 10)
     covariance_types : str or iterable of str, optional
         ``"all"`` stands for the fourteen structures. By default only the estimator's own.
@@ -105,6 +108,7 @@ def select(
     types = _covariance_types(estimator, covariance_types)
     if not (counts and types):
         raise ValueError("n_components and covariance_types must not be empty.")
+    y = y if is_regressor(estimator) else None  # other estimators ignore it
     given = row_arguments | {"y": y, "sample_weight": sample_weight}
     grid = _Grid(
         estimator, X, {name: v for name, v in given.items() if v is not None}, counts, types
@@ -145,8 +149,7 @@ class _Grid:
 
     def __post_init__(self) -> None:
         self.n_rows = self.X.shape[0] if hasattr(self.X, "shape") else len(self.X)
-        in_memory = not hasattr(self.X, "__dask_graph__")
-        self.n_rows = self.n_rows if in_memory else math.inf
+        self.n_rows = math.inf if is_lazy(self.X) else self.n_rows
         threaded = _THREADED_ROWS[0] <= self.n_rows <= _THREADED_ROWS[1]
         self.n_workers = (
             thread_limit(self.estimator.n_jobs) if threaded and len(self.counts) > 1 else 1
@@ -228,6 +231,8 @@ class _Grid:
         n_folds = _FOLDS if self.n_rows < _ONE_FOLD_ROWS else 1
         losses, total = dict.fromkeys(((k, t) for k in self.counts for t in self.types), 0.0), 0.0
         for held in _held_out_weights(weights, n_folds):
+            if not 0 < held.sum() < weights.sum():
+                continue
             training = dataclasses.replace(self, rows=self.rows | {"sample_weight": weights - held})
             total += held.sum()
             for cell, (model, _) in training.search(
@@ -240,12 +245,8 @@ class _Grid:
     def _log_likelihood(self, model: Any, rows: dict[str, Any]) -> float:
         if hasattr(model, "aic"):
             return float(model.n_parameters_ - model.aic(self.X, **rows) / 2)
-        weight = np.sum(
-            np.broadcast_to(
-                rows.get("sample_weight", 1.0),
-                self.X.shape[:1] if hasattr(self.X, "shape") else self.n_rows,
-            )
-        )
+        weights = rows.get("sample_weight", 1.0)
+        weight = np.sum(weights) * (1 if np.ndim(weights) else len(self.X))
         return float(model.score(self.X, **rows) * weight)
 
     def record(self, cell: Cell, model: Any, heldout: float) -> dict[str, Any]:

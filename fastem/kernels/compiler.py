@@ -95,6 +95,8 @@ def _cached(compiler: Any, function: Callable[..., Any]) -> Any:
 
 def _renamed(function: Any, variant: str) -> Any:
     """A copy with a cache index of its own, so that processes cannot race for an entry."""
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError("fastem's kernels cannot run as Python: unset NUMBA_DISABLE_JIT.")
     constants = [str(cell.cell_contents) for cell in function.__closure__ or ()]
     name = "_".join([function.__name__, *constants, variant, FINGERPRINT])
     copy = types.FunctionType(

@@ -54,17 +54,17 @@ def moments_stage(d: int) -> Stage:
     copies = PANEL_REGISTERS
     while copies > 1 and copies * d * (d + 3) // 2 > N_REGISTERS * 2 // 3:
         copies //= 2
-    return _moments((d - 1) % BLOCK + 1, copies, d > BLOCK)
+    return _moments(head_of(d), copies, d > BLOCK)
 
 
 @helper
-def squared_distance(x: Any, t: int, mean: Any, factor: Any, work: Any) -> Any:
+def squared_distance(x: Any, t: int, mean: Any, factor: Any, z: Any) -> Any:
     """|F (x - mean)|² for the panel at t.
 
     BLOCK outputs at a time are built in registers and squared there. The triangle at the end of
-    each block centres its own columns, and leaves them in ``work`` for the blocks below.
+    each block centres its own columns, and leaves them in ``z`` for the blocks below.
     """
-    d, z = x.rows, vectors(work, PANEL_REGISTERS)
+    d = x.rows
     distance = filled(x, 0.0)
     for i in range(d % BLOCK):
         z[i * lanes(z)] = x[i, t] - mean[i]
@@ -203,24 +203,34 @@ def _add_rectangles(
             add_totals(moments, (c * height + i + p, j), block, p * BLOCK, BLOCK)
 
 
-@functools.cache
-def _moments(head: int, copies: int, more: bool) -> Stage:
-    """For ``head`` columns and, with ``more``, any number of whole blocks after them.
+@helper
+def add_blocks(
+    x: Any, mass: Any, width: int, head: int, more: bool, centres: Any, moments: Any
+) -> None:
+    """Add the moments of ``head`` columns and, with ``more``, of the whole blocks after them.
 
     Components are the inner loop, so that a block's columns stay in the first-level cache.
     """
+    _add_triangles(x, mass, width, 0, head, centres, moments)
+    if more:
+        for i in range(head, x.rows, BLOCK):
+            for row in range(i, i + BLOCK, PANEL_REGISTERS):
+                _add_rectangles(x, mass, width, row, 0, head, centres, moments)
+                for j in range(head, i, BLOCK):
+                    _add_rectangles(x, mass, width, row, j, BLOCK, centres, moments)
+            _add_triangles(x, mass, width, i, BLOCK, centres, moments)
 
+
+def head_of(d: int) -> int:
+    return (d - 1) % BLOCK + 1
+
+
+@functools.cache
+def _moments(head: int, copies: int, more: bool) -> Stage:
     @Stage
     def block_moments(tile: Tile, x: Buffer, scores: Buffer, centres: Table, moments: Sums) -> None:
-        columns, mass, width = vectors(x, copies), vectors(scores, copies), tile.width
-        _add_triangles(columns, mass, width, 0, head, centres, moments)
-        if more:
-            for i in range(head, x.rows, BLOCK):
-                for row in range(i, i + BLOCK, PANEL_REGISTERS):
-                    _add_rectangles(columns, mass, width, row, 0, head, centres, moments)
-                    for j in range(head, i, BLOCK):
-                        _add_rectangles(columns, mass, width, row, j, BLOCK, centres, moments)
-                _add_triangles(columns, mass, width, i, BLOCK, centres, moments)
+        columns, mass = vectors(x, copies), vectors(scores, copies)
+        add_blocks(columns, mass, tile.width, head, more, centres, moments)
 
     return block_moments
 

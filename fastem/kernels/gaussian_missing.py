@@ -10,6 +10,7 @@ with a component in each vector lane, and hand completed rows to the code for co
 (row, column) pair for each. "fills" has their K conditional means, in that order.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -17,13 +18,15 @@ import numpy as np
 
 from fastem.kernels.compiler import helper
 from fastem.kernels.elementary import log
-from fastem.kernels.gaussian_full import add_moments, squared_distance
-from fastem.kernels.grid import cells, filled, integers, lanes, part, vectors
+from fastem.kernels.gaussian_full import add_blocks, head_of, squared_distance
+from fastem.kernels.grid import cells, down_column, filled, integers, lanes, part, vectors
 from fastem.kernels.machine import PANEL_BYTES, REGISTER_BYTES, round_up
 from fastem.kernels.stage import Buffer, Stage, Sums, Table, Tile
+from fastem.kernels.vector import bits, count_ones, lowest_one, where
 
 # Every stage here works in float64.
 _LANES = REGISTER_BYTES // 8
+_TILE_PANELS = 6  # short, since each component goes over all of the tile again
 _LOG_2PI = math.log(2 * math.pi)
 
 
@@ -39,9 +42,10 @@ def operands(means: np.ndarray, factors: np.ndarray) -> dict[str, Any]:
     return {
         "precisions": precisions[:, :, lane],
         "lane_means": means.T[:, lane],
+        "tile_rows": _TILE_PANELS * PANEL_BYTES // 8,
         "gaps": d + 1,
         "fills": d * len(lane),
-        "system": -(-(d + 3) * d * REGISTER_BYTES // PANEL_BYTES),
+        "system": -(-(d + 1) * d * REGISTER_BYTES // PANEL_BYTES),
     }
 
 
@@ -77,6 +81,64 @@ def _row_length(gaps: Any, first: int) -> int:
     return m
 
 
+@helper
+def _list_gaps(x: Any, width: int, gaps: Any, sizes: Any) -> int:
+    """List the rows by their number of missing cells, so that the loops over them repeat."""
+    remaining = 0
+    for t in range(0, width, lanes(x)):
+        size = filled(x, 0.0)
+        for j in range(x.rows):
+            size += where(x[j, t] == x[j, t], filled(x, 0.0), 1.0)
+        sizes[t] = size
+        remaining += count_ones(bits(size > 0.0))
+    end = m = 0
+    while remaining:
+        m += 1
+        for start in range(0, width, lanes(x)):
+            word = bits(sizes[start] == m)
+            while word:
+                t = start + lowest_one(word)
+                word &= word - np.uint64(1)
+                remaining -= 1
+                for j in range(x.rows):
+                    gaps[2 * end + 1], gaps[2 * end + 2] = t, j
+                    end += math.isnan(cells(x)[j, t])
+    gaps[0] = end
+    return end
+
+
+@helper
+def _solve_row(
+    x: Any,
+    mean: Any,
+    precision: Any,
+    gap: Any,
+    first: int,
+    m: int,
+    fill: Any,
+    scratch: Any,
+    scores: Any,
+) -> None:
+    d, n_lanes, t = x.rows, mean.columns, gap[2 * first + 1]
+    pull = m * m * _LANES
+    for c in range(0, n_lanes, _LANES):
+        log_det = _invert(precision, c, d, gap, first, m, scratch)
+        for a in range(m):
+            row, even, odd = gap[2 * (first + a) + 2] * d, filled(mean, 0.0), filled(mean, 0.0)
+            for j in range(d):  # two sums, to halve the wait for each addition
+                z = cells(x)[j, t] - mean[j, c]
+                even, odd = odd, where(z == z, even + precision[row + j, c] * z, even)
+            scratch[pull + a * _LANES] = even + odd
+        for a in range(m):
+            value = mean[gap[2 * (first + a) + 2], c]
+            for b in range(m):
+                value -= scratch[(a * m + b) * _LANES] * scratch[pull + b * _LANES]
+            fill[(first + a) * n_lanes + c] = value
+        scratch[pull] = 0.5 * (m * _LOG_2PI - log_det)
+        for lane in range(min(_LANES, scores.rows - c)):
+            cells(scores)[c + lane, t] = cells(scratch)[pull + lane]
+
+
 @Stage
 def solve_missing(
     tile: Tile,
@@ -89,40 +151,22 @@ def solve_missing(
     scores: Buffer,
 ) -> None:
     """Write "gaps" and "fills", and start each score at log √det(2πC)."""
-    d, n_lanes = x.rows, lane_means.columns
-    cell, gap, scratch = cells(x), integers(gaps), vectors(system, 1)
-    mean, precision, fill = vectors(lane_means, 1), vectors(precisions, 1), vectors(fills, 1)
+    gap, scratch, fill = integers(gaps), vectors(system, 1), vectors(fills, 1)
+    mean, precision = vectors(lane_means, 1), vectors(precisions, 1)
+    first, end = 0, _list_gaps(x, tile.width, gap, part(scores, 0, 1))
     for c in range(scores.rows):
         for t in range(0, tile.width, lanes(scores)):
             scores[c, t] = 0.0
-    end = 0
-    for t in range(tile.width):
-        first = end
-        for j in range(d):
-            gap[2 * end + 1], gap[2 * end + 2] = t, j
-            end += math.isnan(cell[j, t])
-        m = end - first
-        for c in range(0, n_lanes if m else 0, _LANES):
-            log_det = _invert(precision, c, d, gap, first, m, scratch)
-            z, pull = m * m * _LANES, (m * m + d) * _LANES
-            for j in range(d):
-                scratch[z + j * _LANES] = cell[j, t] - mean[j, c]
-            for a in range(m):
-                scratch[z + gap[2 * (first + a) + 2] * _LANES] = 0.0
-            for a in range(m):
-                row, product = gap[2 * (first + a) + 2] * d, filled(mean, 0.0)
-                for j in range(d):
-                    product += precision[row + j, c] * scratch[z + j * _LANES]
-                scratch[pull + a * _LANES] = product
-            for a in range(m):
-                value = mean[gap[2 * (first + a) + 2], c]
-                for b in range(m):
-                    value -= scratch[(a * m + b) * _LANES] * scratch[pull + b * _LANES]
-                fill[(first + a) * n_lanes + c] = value
-            scratch[z] = 0.5 * (m * _LOG_2PI - log_det)
-            for lane in range(min(_LANES, scores.rows - c)):
-                cells(scores)[c + lane, t] = cells(system)[z + lane]
-    gap[0] = end
+    while first < end:
+        m = _row_length(gap, first)
+        # With a constant for the commonest sizes, their loops unroll.
+        if m == 1:
+            _solve_row(x, mean, precision, gap, first, np.int64(1), fill, scratch, scores)
+        elif m == 2:
+            _solve_row(x, mean, precision, gap, first, np.int64(2), fill, scratch, scores)
+        else:
+            _solve_row(x, mean, precision, gap, first, m, fill, scratch, scores)
+        first += m
 
 
 @helper
@@ -152,22 +196,42 @@ def completed_density(
             scores[c, t] += offsets[c] - 0.5 * squared_distance(x, t, mean, factor, work)
 
 
-@Stage
-def completed_moments(
-    tile: Tile,
-    x: Buffer,
-    gaps: Buffer,
-    fills: Buffer,
-    scores: Buffer,
-    centres: Table,
-    work: Buffer,
-    moments: Sums,
+def moments_stage(d: int) -> Stage:
+    return _moments(head_of(d))
+
+
+@functools.cache
+def _moments(head: int) -> Stage:
+    @Stage
+    def completed_moments(
+        tile: Tile,
+        x: Buffer,
+        gaps: Buffer,
+        fills: Buffer,
+        scores: Buffer,
+        centres: Table,
+        moments: Sums,
+    ) -> None:
+        height, columns = moments.columns + 1, vectors(x, 1)
+        for c in range(centres.rows):
+            _complete(x, gaps, fills, c)
+            mass, own = vectors(part(scores, c, 1), 1), part(moments, c * height, height)
+            add_blocks(columns, mass, tile.width, head, True, part(centres, c, 1), own)
+
+    return completed_moments
+
+
+@helper
+def _add_row(
+    precision: Any, d: int, gap: Any, first: int, m: int, scores: Any, scratch: Any, sums: Any
 ) -> None:
-    height = moments.columns + 1
-    for c in range(centres.rows):
-        _complete(x, gaps, fills, c)
-        own = part(moments, c * height, height)
-        add_moments(x, part(scores, c, 1), tile.width, part(centres, c, 1), work, own)
+    for c in range(0, precision.columns, _LANES):
+        mass = down_column(part(scores, c, scores.rows - c), gap[2 * first + 1])
+        _invert(precision, c, d, gap, first, m, scratch)
+        for a in range(m):
+            for b in range(m):
+                at = gap[2 * (first + a) + 2] * d + gap[2 * (first + b) + 2]
+                sums[at, c] += mass * scratch[(a * m + b) * _LANES]
 
 
 @Stage
@@ -182,20 +246,15 @@ def add_uncertainty(
 ) -> None:
     """uncertainty[i·d + j, c] += Σ_t scores[c, t] · C_ij. It has the shape of "precisions"."""
     d, gap, scratch, sums = x.rows, integers(gaps), vectors(system, 1), vectors(uncertainty, 1)
-    first = 0
+    first, precision = 0, vectors(precisions, 1)
     while first < gap[0]:
-        t, m = gap[2 * first + 1], _row_length(gap, first)
-        for c in range(0, precisions.columns, _LANES):
-            for lane in range(_LANES):
-                cells(system)[m * m * _LANES + lane] = cells(scores)[
-                    min(c + lane, scores.rows - 1), t
-                ]
-            _invert(vectors(precisions, 1), c, d, gap, first, m, scratch)
-            mass = scratch[m * m * _LANES]
-            for a in range(m):
-                for b in range(m):
-                    at = gap[2 * (first + a) + 2] * d + gap[2 * (first + b) + 2]
-                    sums[at, c] += mass * scratch[(a * m + b) * _LANES]
+        m = _row_length(gap, first)
+        if m == 1:
+            _add_row(precision, d, gap, first, np.int64(1), scores, scratch, sums)
+        elif m == 2:
+            _add_row(precision, d, gap, first, np.int64(2), scores, scratch, sums)
+        else:
+            _add_row(precision, d, gap, first, m, scores, scratch, sums)
         first += m
 
 

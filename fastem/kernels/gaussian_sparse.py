@@ -13,12 +13,14 @@ from numba import types
 from fastem.kernels.compiler import helper, routine
 from fastem.kernels.gaussian_full import add_moments, squared_distance
 from fastem.kernels.grid import cells, filled, integers, lanes, part, vectors
-from fastem.kernels.machine import BLOCK, PANEL_REGISTERS
+from fastem.kernels.machine import BLOCK
 from fastem.kernels.stage import Buffer, Stage, Sums, Table, Tile
 from fastem.kernels.vector import bits, count_ones, lowest_one, registers
 
 # Gathering a cell takes as long as this many multiply-adds.
 GATHER_WORK = 24
+
+_SHORT_PANEL = 2  # registers: few rows are picked, and a long panel would be mostly padding
 
 
 @helper
@@ -32,13 +34,14 @@ def _append(word: Any, first: int, picked: Any, count: int) -> int:
 
 
 @helper
-def _gather(x: Any, picked: Any, count: int, gathered: Any, multiple: int) -> int:
-    """Copy the picked rows, the last again up to a whole ``multiple``, and return that width."""
-    places, width = integers(picked), (count + multiple - 1) & -multiple
+def _gather(x: Any, picked: Any, count: int, gathered: Any) -> int:
+    """Copy the picked rows, the last again up to a whole vector, and return that width."""
+    whole = max(BLOCK, lanes(gathered))
+    places, width = integers(picked), (count + whole - 1) & -whole
     for i in range(count, width):
         places[i] = places[count - 1]
-    for i in range(0, width, BLOCK):
-        for j in range(x.rows):
+    for j in range(x.rows if count else 0):
+        for i in range(0, width, BLOCK):
             for p in range(BLOCK):
                 cells(gathered)[j, i + p] = cells(x)[j, places[i + p]]
     return width
@@ -71,7 +74,7 @@ def sparse_moments(
             count = 0
             for t in range(0, tile.width, lanes(scores)):
                 count = _append(bits(scores[c, t] > 0.0), t, picked, count)
-            width = _gather(x, picked, count, gathered, max(BLOCK, lanes(narrow)))
+            width = _gather(x, picked, count, narrow)
             for i in range(width):
                 cells(row_scores)[i] = cells(scores)[c, integers(picked)[i]] if i < count else 0
             own, mass = part(moments, c * height, height), vectors(row_scores, 1)
@@ -101,7 +104,8 @@ def pruned_density(
     (2d rows) takes the gathered rows.
     """
     k, d = means.rows, x.rows
-    gathered, z, places = part(work, d, d), vectors(work, PANEL_REGISTERS), integers(picked)
+    z, places = vectors(work, _SHORT_PANEL), integers(picked)
+    gathered = part(z, d, d)
     for c in range(k):
         for t in range(0, tile.width, lanes(x)):
             scores[c, t] = -np.inf
@@ -112,10 +116,10 @@ def pruned_density(
                 wanted = scores[own, t] == np.inf if in_doubt else labels[t] == own
                 count = _append(bits(wanted), t, picked, count)
             mean, factor = part(means, own, 1), part(factors, own * d, d)
-            for i in range(0, _gather(x, picked, count, gathered, lanes(x)), lanes(x)):
-                score = offsets[own] - 0.5 * squared_distance(gathered, i, mean, factor, work)
+            for i in range(0, _gather(x, picked, count, gathered), lanes(z)):
+                score = offsets[own] - 0.5 * squared_distance(gathered, i, mean, factor, z)
                 for c in range(0, 0 if in_doubt else k, BLOCK):
-                    apart = registers(BLOCK, filled(x, 0.0))
+                    apart = registers(BLOCK, filled(z, 0.0))
                     for j in range(d):
                         for p in range(BLOCK):
                             apart[p] += bounds[own * k + min(c + p, k - 1), j] * z[j * lanes(z)]

@@ -130,6 +130,29 @@ def filled(_: Any, grid: Any, value: Any) -> Any:
 
 
 @intrinsic
+def down_column(_: Any, grid: Any, column: Any) -> Any:
+    """One register of a column's cells, from the top. The last row repeats to fill it."""
+    vector = Vector(grid.dtype, REGISTER_BYTES // grid.itemsize)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = ir.Constant(context.get_value_type(vector), ir.Undefined)
+        rows, index = (
+            builder.extract_value(values[0], FIELDS.index("rows")),
+            types.UniTuple(types.int64, 2),
+        )
+        last = builder.sub(rows, rows.type(1))
+        for lane in map(rows.type, range(vector.lanes)):
+            row = builder.select(builder.icmp_signed("<", lane, last), lane, last)
+            place = context.make_tuple(builder, index, (row, values[1]))
+            address = _locate(context, builder, grid, values[0], index, place)
+            cell = builder.load(builder.bitcast(address, result.type.element.as_pointer()))
+            result = builder.insert_element(result, cell, lane)
+        return result
+
+    return vector(grid, types.int64), generate
+
+
+@intrinsic
 def part(_: Any, grid: Any, first: Any, n_rows: Any) -> Any:
     """The ``n_rows`` rows from row ``first``."""
 

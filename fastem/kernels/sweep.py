@@ -35,11 +35,11 @@ _MAX_BUFFER_BYTES = 4 * 2**20
 _BLOCKS_WANTED = 256  # a few for each of 64 cores
 _MIN_BLOCK_WORK = 300_000
 _MAX_BLOCK_WORK = 200_000_000
-_WORK_PER_SUM = 1500  # of a block, so that clearing and merging its sums costs a few percent
+_WORK_PER_SUM = 2000  # of a block, so that clearing and merging its sums costs a few percent
 _WORK_PER_BUFFER_ROW = 3  # for moving the data, which counts where little is done with it
-_WAVE_WORK_PER_THREAD = 1_000_000_000  # Ctrl-C is heard between waves
+_WAVE_WORK_PER_THREAD = 2_000_000_000  # Ctrl-C is heard between waves
 _LONGEST_WORK = 5_000_000_000
-_WAVE_BYTES = 8 * 2**20
+_WAVE_BYTES = 24 * 2**20
 _MAX_WAVE_BYTES = 2**30  # gives up threads, if one block each is more than this
 
 _N_FIELDS = len(FIELDS)

@@ -250,7 +250,8 @@ def _run_on_python_threads(job: array, n_threads: int) -> None:
                 helpers.append(current.executor.submit(work, address, thread))
         work(address, 0)
     finally:
-        job[_N_PIECES] = 0  # after an interrupt, helpers stop before the caller frees their memory
+        # After an interrupt, helpers claim no more, and end before the caller frees their memory.
+        job[_NEXT_PIECE] = job[_N_PIECES]
         for helper in helpers:
             if not helper.cancel():
                 helper.result()

@@ -103,7 +103,14 @@ class Starts:
         if self.centres is not None:
             centres = (self.centres - features.centre) / features.deviations
             labels = features.standardised.nearest(centres)
-            return self.override(from_labels(self.model, sample, labels))
+            n_rows = np.bincount(labels[features.weights > 0], minlength=k)
+            if n_rows.min() > centres.shape[1]:
+                return self.override(from_labels(self.model, sample, labels))
+            # A centre with next to no rows would be dead from the start, so all begin broad.
+            even = np.full(k, 1 / k)
+            return self.override(
+                self.model.with_weights(from_rule(self.model, sample, RANDOM, 1), even)
+            )
         if self.method == "random":
             return self.override(from_rule(self.model, sample, RANDOM, draw_key(rng)))
         points: Points = getattr(features, view)

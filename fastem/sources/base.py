@@ -60,6 +60,10 @@ def check_length(name: str, values: Any, n_rows: int) -> None:
         raise ValueError(f"{name} has shape {values.shape}, but X has {n_rows} rows.")
 
 
+def is_lazy(values: Any) -> bool:
+    return hasattr(values, "__dask_graph__") and values.__dask_graph__() is not None
+
+
 class Source(abc.ABC):
     """Rows with their weights and any other per-row arrays, wherever they are kept."""
 

@@ -225,3 +225,29 @@ def test_float32_rows_far_from_the_model_get_the_right_label(kind):
     model, far = default_fit(X, 2, kind), X[:5] * np.float32(1e25)
     assert_array_equal(model.predict(far), model.predict(far.astype(float)))
     assert_allclose(model.predict_proba(far).sum(axis=1), 1)
+
+
+def test_rounding_noise_does_not_hide_a_point_mass():
+    rng = np.random.default_rng(0)
+    prices = np.round(10 ** rng.uniform(0, 4, 3000), 2)
+    X = (np.round(prices + 0.01 * rng.choice([1, 1, 1, 2, 3, 5], 3000), 2) - prices)[:, None]
+    assert len(np.unique(X)) > 40
+    model = quiet_fit(GaussianMixture(4, random_state=0), X)
+    assert_array_equal(model.collapsed_, model.covariances_.ravel() < 1e-7)
+    assert model.collapsed_.any()
+
+
+def test_float32_probabilities_near_zero_can_be_fitted():
+    X = np.exp(-np.random.default_rng(0).exponential(60, (2000, 1))).astype(np.float32)
+    assert np.isfinite(default_fit(X, 3, "full").precisions_).all()
+
+
+def test_a_given_mean_that_is_nearest_to_no_row_still_lives():
+    X = np.random.default_rng(0).standard_normal((1000, 1)) + np.repeat([0, 4], 500)[:, None]
+    assert_allclose(GaussianMixture(2, means_init=[[2], [13]]).fit(X).means_, [[0], [4]], atol=0.2)
+
+
+def test_partial_fit_keeps_a_rare_component_that_the_user_gave():
+    model = GaussianMixture.from_parameters([0.9999, 0.0001], [[0], [50]], [1, 1], "spherical")
+    for batch in np.random.default_rng(0).standard_normal((3, 100, 1)):
+        assert model.partial_fit(batch).means_[1, 0] == pytest.approx(50)

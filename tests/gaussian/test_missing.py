@@ -101,7 +101,7 @@ def test_imputed_means_and_draws_follow_the_conditional(model):
     )
 
 
-@pytest.mark.parametrize("columns", [["z"], [4], [0, 0], []])
+@pytest.mark.parametrize("columns", [["z"], [4], [0, 0], [], [True, False]])
 def test_unknown_columns_are_refused(columns):
     with pytest.raises(ValueError, match="columns"):
         GaussianMixture().fit(clusters(50, 4, 1)[0]).marginal(columns)

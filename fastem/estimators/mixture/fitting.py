@@ -16,7 +16,6 @@ from fastem.estimators.mixture.state import MixtureState
 from fastem.models import starts
 from fastem.models.explorer import MixtureExplorer
 from fastem.models.mixture import (
-    HARD,
     SOFT,
     STOCHASTIC,
     Mixture,
@@ -88,6 +87,7 @@ class Fitting(MixtureState):
             estimator._remember(
                 online.Memory(statistics, source.total_weight, source.n_rows), calibration
             )
+            estimator._memory["searched"] = not (warm or "init_labels" in source.columns)
             return estimator
 
         scheme = self._scheme(rng, model.n_parameters)
@@ -163,7 +163,7 @@ class Fitting(MixtureState):
             MixtureExplorer(searching, recipe),
             schedule,
             rng(),
-            schemes.plain if model.rule is HARD else self._accelerated(),
+            schemes.plain if self.algorithm in ("em", "hard") else self._accelerated(),
             converge_on_samples=is_auto(self.tol) and not settled and self.algorithm != "online",
             repair=unguided and not settled and k > 1 and self._MOVES and self._may_repair(),
             hurried=source.n_rows * k < self._TINY,

@@ -77,7 +77,9 @@ class Streaming(Fitting):
         model = self._model(self._family(calibration, missing, fixed), precision, fixed)
         resumed = self._resumed(model, source)
         memory = self._recall(model, params, source)
-        if self._may_repair() and self._MOVES and not (fixed or self._has_start()):
+        stored = getattr(self, "_memory", {})
+        searched = bool(stored.get("searched")) and stored["parameters"] == self._parameter_digest()
+        if searched and self._may_repair() and self._MOVES and not (fixed or self._has_start()):
             memory = self._revived(memory)
 
         learner = online.Learner(
@@ -93,6 +95,7 @@ class Streaming(Fitting):
         memory, dtype = learner.memory, FLOAT32 if self._is_float32() else FLOAT64
         self._export(model.m_step(memory.statistics, learner.params), model, dtype)
         self._remember(memory, calibration)
+        self._memory["searched"] = searched
         self._memory["recent"] = [memory.recent.counts, *memory.recent.averages]
         self.lower_bound_ = objective * self._objective_unit(source)
         self.lower_bounds_, self.n_iter_ = [self.lower_bound_], getattr(self, "n_iter_", 0) + 1

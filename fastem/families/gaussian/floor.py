@@ -20,6 +20,7 @@ from fastem.families.survey import Survey
 from fastem.kernels.cholesky import RESOLVED, factorise
 
 _FLOOR_FRACTION = 1e-6  # of the variance within a component
+_FRAYING = 1e-10
 _RESTING = 1.001  # floors
 _VARYING = 10  # floors
 
@@ -39,6 +40,9 @@ def spread_within(values: np.ndarray, k: int) -> np.ndarray:
     spreads = np.zeros(values.shape[1])
     for j, column in enumerate(np.sort(values.T.astype(np.float64), axis=1)):
         distinct = np.concatenate([column[:1], column[1:][column[1:] > column[:-1]]])
+        if 3 < len(distinct) < len(column) / 2:  # ticks, which arithmetic may have frayed
+            middle_half = distinct[-len(distinct) // 4] - distinct[len(distinct) // 4]
+            distinct = distinct[np.diff(distinct, prepend=-np.inf) > _FRAYING * middle_half]
         if (count := len(distinct)) > 1:
             window = max(1, min(8, count // 4), count // (4 * k))
             widths = distinct[window:] - distinct[:-window]
@@ -55,7 +59,9 @@ def column_floors(survey: Survey, k: int) -> np.ndarray:
     if not spreads.all():  # a constant column has no unit, so it borrows the others'
         known = spreads[spreads > 0]
         spreads[spreads == 0] = np.exp(np.log(known).mean()) if known.size else 1.0
-    return np.asarray(np.maximum(_FLOOR_FRACTION * spreads * spreads, 1e-290))
+    # The attributes must be able to hold the floor, unless they cannot hold the variance either.
+    narrow = (sample.X.dtype == np.float32) & ((survey.variances > 1e-30) | (survey.variances == 0))
+    return np.asarray(np.maximum(_FLOOR_FRACTION * spreads**2, np.where(narrow, 1e-36, 1e-290)))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -89,7 +89,7 @@ def _full(operands: dict[str, Any], dtype: np.dtype, missing: bool) -> Plan:
     operands |= gaussian_missing.operands(operands["means"], operands["factors"])
     operands["uncertainty"] = operands["precisions"].shape
     density = (gaussian_missing.solve_missing, gaussian_missing.completed_density)
-    accumulate = (gaussian_missing.completed_moments, gaussian_missing.add_uncertainty)
+    accumulate = (gaussian_missing.moments_stage(d), gaussian_missing.add_uncertainty)
     return Plan(_READ, density, accumulate, operands, FLOAT64, 2 * work + k * d**3 / 100)
 
 

@@ -13,14 +13,14 @@ from fastem.families.gaussian.values import Gaussians, precision_diagonals
 from fastem.kernels import assignment, gaussian_sparse, products
 from fastem.kernels.machine import PANEL_BYTES
 
-_MIN_COLUMNS = 8  # below this, gathering a row costs more than it saves
+_MIN_COLUMNS = 12  # below this, gathering a row costs more than it saves
 _MIN_ROWS = 2048
 _TOLERATED = {FLOAT32: 1e-4, FLOAT64: 1e-11}  # of a component's count
 
 # For bounds on the density.
 _MIN_ROWS_PER_COMPONENT = 500  # which pay for the table of all pairs
 _MAX_TABLE_CELLS = 2**21
-_MIN_TILE_PANELS = 16
+_MIN_TILE_PANELS = 32
 _WORTHWHILE = 0.7  # of the dense cost
 
 _LEADERS = (
@@ -57,7 +57,7 @@ def _with_bounds(gaussians: Gaussians, shares: np.ndarray, plan: Plan) -> Plan:
         """Relative to the dense stage, if rows lie at the usual distance from their leader."""
         offsets = operands["offsets"]
         in_doubt = offsets - operands["cutoffs"] - squared_distances / 2 > offsets[:, None] - d / 2
-        leading = (1 + 2 * k / d) * (1 / k + panel / tile_rows) + 2 / d
+        leading = (1 + 2 * k / d) * (1 / k + panel / 4 / tile_rows) + 2 / d
         others = (shares[:, None] * in_doubt).sum() / k - 1 / k
         return float(leading + others * (1 + 2 * gaussian_sparse.GATHER_WORK / d))
 
