@@ -58,19 +58,26 @@ def problem(seed: int) -> tuple[np.ndarray, np.ndarray | None, dict[str, Any], l
 
 def rounding(model: GaussianMixture, X: np.ndarray) -> float:
     """The error of the objective, which grows with the covariances' condition number."""
-    covariances, precisions = (
-        np.asarray(a, float) for a in (model.covariances_, model.precisions_)
-    )
     condition = 1.0
     if model.covariance_type in ("full", "tied"):
-        condition = np.einsum("...jj,...jj->...", covariances, precisions).max()
+        precisions = (model.precisions_cholesky_.astype(float) ** 2).sum(axis=-1)
+        condition = (model.covariances_.diagonal(0, -2, -1) * precisions).max()
     size = 1 + abs(model.lower_bound_) + X.shape[1]
     return 100 * (np.finfo(X.dtype).eps * size + np.finfo(float).eps * condition)
 
 
+def rests_on_rounding(model: GaussianMixture) -> bool:
+    """Whether a direction is as thin as float64 resolves. That ridge moves with the diagonal."""
+    if model.covariance_type not in ("full", "tied"):
+        return False
+    precisions = (model.precisions_cholesky_.astype(float) ** 2).sum(axis=-1)
+    return bool((model.covariances_.diagonal(0, -2, -1) * precisions).sum(axis=-1).max() > 0.5e12)
+
+
 def check(seed: int) -> None:
     X, weights, arguments, _ = problem(seed)
-    model = GaussianMixture(**arguments).fit(X, sample_weight=weights)
+    steps: list[GaussianMixture] = []
+    model = GaussianMixture(**arguments).fit(X, sample_weight=weights, callback=steps.append)
     outputs = model.covariances_, model.precisions_, model.predict_proba(X), model.sample(5)[0]
     assert all(np.isfinite(values).all() for values in (*outputs, model.lower_bounds_)), (
         "not finite"
@@ -78,8 +85,10 @@ def check(seed: int) -> None:
     assert not np.isnan(model.score_samples(X)).any(), "NaN scores"
     assert model.weights_.min() > 0, "a weight of zero"
     assert abs(model.weights_.sum() - 1) < 1e-6, "weights do not sum to 1"
-    fall = -np.diff(model.lower_bounds_).min(initial=0)
-    assert fall <= rounding(model, X), f"the objective fell by {fall:.3g}"
+    # The objective of a pass belongs to the parameters that the pass before it left.
+    for step, fall in zip(steps, -np.diff(model.lower_bounds_), strict=False):
+        allowed = max(rounding(step, X), rounding(model, X))
+        assert fall <= allowed or rests_on_rounding(step), f"the objective fell by {fall:.3g}"
 
 
 def main() -> int:

@@ -24,7 +24,7 @@ from .report import Report, progress
 
 SHAPES = [
     *[(100, 1, 1), (100, 4, 3), (1000, 64, 2), (2000, 2, 128), (3000, 512, 2), (5000, 7, 1024)],
-    *[(10_000, 100, 5), (100_000, 5, 1), (50_000, 21, 7), (500_000, 3, 4), (10_000_000, 1, 2)],
+    *[(10_000, 100, 5), (100_000, 5, 1), (50_000, 21, 7), (300_000, 3, 4), (10_000_000, 1, 2)],
 ]
 OPTIONS = {
     "--shapes": {
@@ -121,7 +121,7 @@ def _others(X: np.ndarray, k: int) -> Iterator[Cell]:
         )
         return own, reference
 
-    for name in models if len(X) <= _MANY_ROWS else ():
+    for name in models if len(X) <= _MANY_ROWS and k <= 128 else ():
         yield f"{name}: fit", partial(calls, name, True)
         yield f"{name}: probabilities", partial(calls, name, False)
 

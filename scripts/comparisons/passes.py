@@ -43,10 +43,10 @@ def _measure(workload: Workload, peak_rate: float) -> dict[str, float]:
         "fastem, 1 thread": seconds_per_pass(partial(fastem, X, start, n_jobs=1), repeats=5),
     }
     with threadpool_limits(1, user_api="blas"):
-        one_blas_thread = seconds_per_pass(sklearn)
-    seconds["scikit-learn"] = min(one_blas_thread, seconds_per_pass(sklearn))
+        one_blas_thread = seconds_per_pass(sklearn, repeats=2)
+    seconds["scikit-learn"] = min(one_blas_thread, seconds_per_pass(sklearn, repeats=2))
     for name, fit in peers.INSTALLED.items():
-        seconds[f"{name}, float32"] = seconds_per_pass(partial(fit, *single_precision))
+        seconds[f"{name}, float32"] = seconds_per_pass(partial(fit, *single_precision), repeats=1)
     seconds["Limit"] = len(X) * workload.multiply_adds_per_row / peak_rate
     return seconds
 

@@ -13,6 +13,7 @@ from fastem.models.mixture import (
     BEST,
     SOFT,
 )
+from fastem.models.starts import draw_key
 
 _FEW_ROWS = 1024
 
@@ -61,7 +62,9 @@ class DensityMixture(Streaming, Summarising):
         if not (isinstance(n_samples, int | np.integer) and n_samples >= 1):
             raise ValueError(f"Invalid value for 'n_samples': {n_samples!r}. Draw at least one.")
         family, params = self._import(whole=True)
-        rng = arguments.as_random(self.random_state)
+        rng = np.random.default_rng(
+            draw_key(arguments.as_random(self.random_state))
+        )  # the faster kind
         counts = rng.multinomial(n_samples, params.weights / params.weights.sum())
         labels = np.repeat(np.arange(len(counts)), counts)
         return family.sample(params.components, labels, rng), labels

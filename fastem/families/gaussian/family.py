@@ -170,13 +170,12 @@ class GaussianFamily(Family):
         covariances = components.covariances
         if covariances.ndim == 2:
             rows *= np.sqrt(covariances)[labels]
+        elif len(covariances) == 1:
+            rows = rows @ _square_roots(covariances)[0].T
         else:
             order = np.argsort(labels, kind="stable")
             groups = np.split(order, np.cumsum(np.bincount(labels))[:-1])
-            roots = np.broadcast_to(
-                _square_roots(covariances), (self.n_components, *rows.shape[1:] * 2)
-            )
-            for root, group in zip(roots, groups, strict=False):
+            for root, group in zip(_square_roots(covariances), groups, strict=False):
                 rows[group] = rows[group] @ root.T
         rows += components.means[labels]
         return np.asarray(rows)

@@ -81,6 +81,12 @@ class Floor:
         if max(pressures.tolist()) < 0.5:
             return Gaussians(means, covariances, factors, log_dets)
         close = pressures >= 0.5
+        if covariances.ndim == 3:  # the pressure is only a bound, and a loose one for many columns
+            least = _RESTING * np.maximum(floors, RESOLVED * diagonals(covariances[close]))
+            margins = covariances[close] - least[:, :, None] * np.eye(len(floors))
+            close[close] = ~np.isfinite(factorise(margins)[1])
+            if not close.any():
+                return Gaussians(means, covariances, factors, log_dets)
         covariances, collapsed = covariances.copy(), np.zeros(len(covariances), bool)
         floors = np.broadcast_to(floors, (int(close.sum()), len(floors)))
         covariances[close], collapsed[close] = self._raise(covariances[close], floors, data)
@@ -108,16 +114,25 @@ class Floor:
             return np.maximum(covariances, floors), np.any(resting & varying, axis=1)
         roots = np.sqrt(floors)
         scales = roots[:, :, None] * roots[:, None, :]
-        # In floors, eigenvalues span many orders. Inverted, the small ones are the accurate ones.
-        factors, log_dets, _ = factorise(covariances / scales + np.eye(len(roots[0])))
-        if not np.isfinite(log_dets).all():
-            raise FitError(ILL_DEFINED)
-        inverses, axes = np.linalg.eigh(factors.swapaxes(1, 2) @ factors)
-        values = 1 / np.maximum(inverses, 0.1) - 1
+        values, axes = _small_eigenvalues(covariances / scales)
         varying = data.along(axes / roots[:, :, None]) > _VARYING
         # Adding only what is lacking leaves the well-resolved directions their precision.
         lacking = from_axes(axes, np.maximum(1 - values, 0)) * scales
         return covariances + lacking, np.any((values <= _RESTING) & varying, axis=1)
+
+
+def _small_eigenvalues(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues, accurate up to about 1 however large the others are, and eigenvectors.
+
+    They come from the inverse, in which the small ones are the large ones.
+    """
+    identity, shifts = np.eye(matrices.shape[1]), np.ones((len(matrices), 1))
+    factors, log_dets, _ = factorise(matrices + identity)
+    if not np.isfinite(log_dets).all():  # rounding or extrapolation made some far negative
+        shifts = 2 - 2 * np.minimum(np.linalg.eigvalsh(matrices)[:, :1], 0)
+        factors = factorise(matrices + shifts[:, :, None] * identity)[0]
+    inverses, axes = np.linalg.eigh(factors.swapaxes(1, 2) @ factors)
+    return 1 / np.maximum(inverses, 0.1 / shifts) - shifts, axes
 
 
 @dataclasses.dataclass(frozen=True)

@@ -54,10 +54,13 @@ def plan(gaussians: Gaussians, log_weights: np.ndarray, dtype: np.dtype, missing
 
 def _suits_float32(gaussians: Gaussians) -> bool:
     precisions = precision_diagonals(gaussians.factors)
+    # In scoring only the factors are known. They give each variance given the earlier columns.
+    known = gaussians.covariances.size
+    variances = diagonals(gaussians.covariances) if known else diagonals(gaussians.factors) ** -2.0
     return bool(
         1 / _FLOAT32_RANGE < precisions.min() <= precisions.max() < _FLOAT32_RANGE
         and (gaussians.means**2 * precisions).max() < _FLOAT32_REACH**2
-        and (precisions / diagonals(gaussians.factors) ** 2).max() < _FLOAT32_COLLINEARITY
+        and (precisions * variances).max() < _FLOAT32_COLLINEARITY
     )
 
 
