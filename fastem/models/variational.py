@@ -93,6 +93,12 @@ def _half_dofs(dof: np.ndarray, d: int) -> np.ndarray:
     return np.asarray((dof - np.arange(d)[:, None]) / 2)
 
 
+class _Foreseen(MixtureStatistics):
+    """Statistics whose M-step was already taken, for the sake of their bound."""
+
+    posterior: Posterior
+
+
 @dataclasses.dataclass(frozen=True)
 class VariationalMixture(Mixture):
     """The family's prior is the normal-Wishart, whose ``rows`` is the degrees of freedom."""
@@ -109,10 +115,14 @@ class VariationalMixture(Mixture):
             counts * np.where(counts > 0, params.log_weights, 0)
         )
         entropy -= self.family.expected_log_density(params.components, counts, averages)
-        bound = entropy + self.m_step(statistics, params).log_normaliser()
-        return statistics, bound / sums["total_weight"].item()
+        foreseen = _Foreseen(counts, averages)
+        foreseen.posterior = self.m_step(statistics, params)
+        bound = entropy + foreseen.posterior.log_normaliser()
+        return foreseen, bound / sums["total_weight"].item()
 
     def m_step(self, statistics: MixtureStatistics, params: Any) -> Any:
+        if (posterior := getattr(statistics, "posterior", None)) is not None:
+            return posterior
         (counts, averages), prior = statistics, self.family.prior
         assert prior is not None
         rows = counts.mean(keepdims=True) if self.family.structure.is_tied else counts

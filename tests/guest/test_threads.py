@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import numba
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 from fastem import GaussianMixture
 from fastem.kernels import sweep, threads
-from tests.gaussian.data import COVARIANCE_TYPES, clusters, quiet_fit, with_gaps
+from tests.gaussian.data import COVARIANCE_TYPES, clusters, quiet_fit, start, steps, with_gaps
 
 from .process import PRELUDE, finish, launch, run
 
@@ -200,3 +201,24 @@ def test_ctrl_c_stops_a_fit_inside_a_pass(tmp_path, layer):
         process.stdout.readline()
     process.send_signal(signal.SIGINT)
     assert finish(process) == "interrupted"
+
+
+def test_a_late_pool_is_left_alone_for_a_while(monkeypatch):
+    def crowded_pool(worker, job, n_threads):
+        """The caller does all the work, then waits for a thread that gets no core."""
+        calls.append(n_threads)
+        for thread in range(n_threads):
+            threads._worker()[1](job, thread)
+        time.sleep(0.2)
+
+    calls, process = [], threads._Process()
+    vars(process).update(pool=crowded_pool, pool_rests_until=0.0, quota=2)
+    monkeypatch.setattr(threads, "_process", process)
+    monkeypatch.setattr(threads, "thread_limit", lambda _: 2)
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", max(2, numba.config.NUMBA_NUM_THREADS))
+    monkeypatch.setattr(numba, "set_num_threads", lambda _: None)
+    monkeypatch.setattr(numba, "get_num_threads", lambda: 2)
+    X, _ = clusters(60_001, 6, 4)
+    model = steps(X, 5, start(X, 4))
+    assert calls == [2]
+    assert_array_equal(model.means_, steps(X, 5, start(X, 4), n_jobs=1).means_)
