@@ -229,11 +229,8 @@ class Search:
                     return None
                 self._advance(run, run.n_passes + 2)
             extra = self._overfit(self._advance(run)) - held
-            return (
-                run
-                if better(run, holder, self.tol + (extra if self.sampled else max(extra, 0)))
-                else None
-            )
+            margin = self.tol + (extra if self.sampled else max(extra, 0))
+            return run if better(run, holder, margin) else None
         except FitError:
             return None
 
@@ -251,27 +248,31 @@ class Search:
             if schedule.observer is None:
                 return run.advance(schedule.rule, schedule.max_iter)
             return schedule.run(self.model, run.source, run.start)  # the same passes, now seen
-        size = self.explorer.sample_rows * _LEVEL_GROWTH
-        while size * _WORTH_SAMPLING <= self.source.n_rows:
-            if size * (self.source.n_columns + 3) <= _LEVEL_CELLS:
-                run = self._next_level(
-                    run, sample := self.explorer.draw(self.source, size, self.rng)
-                )
-                # What lived on the small sample's noise starves on a larger one.
-                if (
-                    self.repair
-                    and run.source is sample
-                    and self.explorer.thin_parameters(run.params, sample, False)
-                ):
-                    self.sample = sample
-                    run = self._improve(run, repairs=False)
-            elif (view := self.source.thinned(size)) is not None:
-                run = self._next_level(run, view)
-            size *= _LEVEL_GROWTH
+        run = self._through_levels(run)
         if same_kind:
             schedule = dataclasses.replace(schedule, scheme=_resumed(self.scheme, run))
         final = schedule.run(self.model, self.source, run.params)
         return self._mend(final) if self.repair and final.rank[0] < run.rank[0] else final
+
+    def _through_levels(self, run: Run) -> Run:
+        """Converge on ever larger samples: drawn while they are small, and then views."""
+        size = self.explorer.sample_rows * _LEVEL_GROWTH
+        while size * _WORTH_SAMPLING <= self.source.n_rows:
+            if size * (self.source.n_columns + 3) <= _LEVEL_CELLS:
+                run = self._on_drawn_level(run, self.explorer.draw(self.source, size, self.rng))
+            elif (view := self.source.thinned(size)) is not None:
+                run = self._next_level(run, view)
+            size *= _LEVEL_GROWTH
+        return run
+
+    def _on_drawn_level(self, run: Run, sample: ArraySource) -> Run:
+        """What lived on a small sample's noise starves on a larger one, and is moved there."""
+        run = self._next_level(run, sample)
+        may_move = self.repair and run.source is sample
+        if not (may_move and self.explorer.thin_parameters(run.params, sample, False)):
+            return run
+        self.sample = sample
+        return self._improve(run, repairs=False)
 
     def _mend(self, run: Run) -> Run:
         """Seed again what was sound on the sample but collapsed on all rows."""
