@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 _SERIAL_CELLS = 8192  # no BLAS starts threads below this, and it has the least overhead
+SERIAL_SIDE = 64  # nor for square matrices up to this
 _SUBSCRIPTS = {(1, 1): "i,i", (2, 1): "ij,j", (1, 2): "i,ij", (2, 2): "ij,jk"}
 
 

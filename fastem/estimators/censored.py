@@ -20,8 +20,9 @@ from fastem.families.censored.family import (
 )
 from fastem.families.censored.observation import Observation
 from fastem.families.gaussian.floor import Floor, column_floors
+from fastem.families.gaussian.moments import Moments
 from fastem.families.gaussian.structures import STRUCTURES
-from fastem.families.gaussian.values import Gaussians, Moments
+from fastem.families.gaussian.values import Gaussians
 from fastem.families.survey import LARGEST_VALUE, Survey
 from fastem.models.mixture import Mixture, MixtureParameters
 from fastem.models.truncated import through_truncation

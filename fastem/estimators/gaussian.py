@@ -222,7 +222,7 @@ class GaussianMixture(GaussianMixtureBase, Criteria, sklearn.mixture.GaussianMix
         precisions = gaussian_attributes.as_positive_definite(
             self.precisions_init, family.structure, k, d, "precisions_init", label
         )
-        gaussians = gaussian_attributes.from_precisions(
+        gaussians = Gaussians.from_precisions(
             np.zeros((k, d)) if means is None else means, precisions
         )
         fields |= {name: value for name, value in gaussians._asdict().items() if name != "means"}

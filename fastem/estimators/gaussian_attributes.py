@@ -46,18 +46,6 @@ def as_positive_definite(
     return inner
 
 
-def from_precisions(means: np.ndarray, precisions: np.ndarray) -> Gaussians:
-    """Factors straight from the precisions, with the accuracy that inverting twice would lose."""
-    if precisions.ndim == 2:
-        return Gaussians.from_factors(means, np.sqrt(precisions))._replace(
-            covariances=1 / precisions
-        )
-    backwards = precisions[:, ::-1, ::-1]
-    factors = np.linalg.cholesky(backwards)[:, ::-1, ::-1].swapaxes(1, 2)
-    inverses = Gaussians.from_covariances(means, backwards).precisions[:, ::-1, ::-1]
-    return Gaussians.from_factors(means, factors)._replace(covariances=inverses)
-
-
 def export(estimator: Any, gaussians: Gaussians, structure: Structure, dtype: np.dtype) -> None:
     shape = structure.public_shape(*gaussians.means.shape)
     covariances, precisions, factors = (
@@ -114,7 +102,7 @@ def read(estimator: Any, structure: Structure, k: int, whole: bool) -> Gaussians
         return gaussians
     if hasattr(estimator, "covariances_"):
         return gaussians._replace(covariances=attribute("covariances_"))
-    return from_precisions(means, gaussians.precisions)
+    return Gaussians.from_precisions(means, gaussians.precisions)
 
 
 def _lower_triangular(factors: np.ndarray) -> np.ndarray:

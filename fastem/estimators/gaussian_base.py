@@ -15,8 +15,9 @@ from fastem.estimators.mixture.scoring import DensityMixture
 from fastem.estimators.mixture.state import Calibration, ReferenceEStep
 from fastem.families.gaussian.family import GaussianFamily
 from fastem.families.gaussian.floor import Floor, Ridge, column_floors
+from fastem.families.gaussian.moments import Moments
 from fastem.families.gaussian.structures import STRUCTURES, Structure
-from fastem.families.gaussian.values import Gaussians, Moments, as_matrices, diagonals
+from fastem.families.gaussian.values import Gaussians, as_matrices, diagonals
 from fastem.families.survey import Survey
 from fastem.models import conditioning, starts
 from fastem.models.mixture import MixtureStatistics
@@ -87,7 +88,7 @@ class GaussianMixtureBase(DensityMixture):
 
     def _implied(self, model: Any, params: Any, like: Source) -> Moments:
         means, precisions = params.components.means, params.components.precisions
-        covariances = gaussian_attributes.from_precisions(means, precisions).covariances
+        covariances = Gaussians.from_precisions(means, precisions).covariances
         if covariances.ndim == 2:
             covariances = np.broadcast_to(covariances, means.shape)
         ridge = model.family.floor.prepare(np.zeros(covariances.shape))

@@ -1,6 +1,7 @@
 """The contract of a family: k components of one kind."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -136,3 +137,11 @@ def per_component(values: np.ndarray, like: np.ndarray) -> np.ndarray:
 def average(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Sums over counts, and zero for a component with no rows."""
     return np.asarray(sums / per_component(np.where(counts > 1e-300, counts, np.inf), sums))
+
+
+@functools.lru_cache(maxsize=64)
+def packed_places(size: int, offset: int = 0) -> np.ndarray:
+    """For each cell of a symmetric matrix, its place in the lower triangle, row by row."""
+    places, cells = np.zeros((size, size), np.intp), np.tril_indices(size, offset)
+    places[cells] = places.T[cells] = np.arange(len(cells[0]))
+    return places

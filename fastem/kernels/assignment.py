@@ -3,40 +3,87 @@
 Responsibilities leave these stages multiplied by the row weights.
 """
 
+import functools
+from typing import Any
+
 import numpy as np
 
 from fastem.kernels.elementary import exp, log
-from fastem.kernels.grid import cells, filled, lanes
-from fastem.kernels.stage import Buffer, Integers, Stage, Sums, Table, Tile
-from fastem.kernels.vector import maximum, total, where, widen
+from fastem.kernels.grid import cells, filled, lanes, prefetch
+from fastem.kernels.machine import CACHE_LINE
+from fastem.kernels.stage import Array, Buffer, Integers, Stage, Sums, Table, Tile
+from fastem.kernels.vector import bits, maximum, total, where, widen
+
+# Gaps to a row's best score beyond which a responsibility counts as 0, by the bytes of a float. In
+# a fit they stay well above the denormal numbers, which are slow, even after multiplying by data.
+FIT_CUTOFF = {4: -45.0, 8: -600.0}
+SCORING_CUTOFF = {4: -86.0, 8: -707.0}
+
+_LARGEST_PRODUCT = 1e25  # float32 has room for one more factor
+
+
+@functools.lru_cache(maxsize=256)
+def operands(k: int, cutoff: float = SCORING_CUTOFF[8]) -> dict[str, Any]:
+    """What these stages need for k components. The result is shared, so never change it."""
+    rows = dict.fromkeys(("weights", "row_scores", "exp_sums", "labels", "uniforms"), 1)
+    sums = {"objective": (1,), "total_weight": (1,), "counts": (k,)}
+    return {**rows, **sums, "scores": k, "cutoffs": np.full(k, cutoff)}
 
 
 @Stage
 def softmax(
-    tile: Tile, scores: Buffer, weights: Buffer, cutoffs: Table, row_scores: Buffer, objective: Sums
+    tile: Tile,
+    X: Array,
+    scores: Buffer,
+    weights: Buffer,
+    cutoffs: Table,
+    row_scores: Buffer,
+    exp_sums: Buffer,
+    objective: Sums,
 ) -> None:
-    """row_scores = log Σ_c exp scores[c], and scores[c] ← weights · exp(scores[c] - row_scores).
+    """scores[c] ← weights · exp(scores[c] - best) / exp_sums, which add up to the weights.
 
+    "row_scores" is left with the best score, and "objective" gains Σ weights · log Σ_c exp scores.
     A score more than ``-cutoffs[c]`` below its row's best gets a responsibility of exactly 0.
     """
-    weighted_total = widen(filled(scores, 0.0))
+    # Memory is idle here, so each exponential fetches its share of the rows two tiles ahead.
+    ahead = (tile.first + 2 * tile.n_rows) * X.stride
+    panel_bytes = lanes(scores) * X.stride if X.stride == X.columns * X.step else 0
+    n_lines = -(-panel_bytes // (CACHE_LINE * scores.rows))
     for t in range(0, tile.width, lanes(scores)):
         best = filled(scores, -np.inf)
         for c in range(scores.rows):
             best = maximum(scores[c, t], best)
-        normaliser = filled(scores, 0.0)
+        exp_sum = filled(scores, 0.0)
         for c in range(scores.rows):
             gap = scores[c, t] - best
             share = where(gap >= cutoffs[c], exp(gap), 0.0)
             scores[c, t] = share
-            normaliser += share
-        scale = weights[t] / normaliser
+            exp_sum += share
+            if c * n_lines * CACHE_LINE < panel_bytes:
+                for line in range(c * n_lines, (c + 1) * n_lines):
+                    prefetch(X, ahead + t * X.stride + line * CACHE_LINE)
+        row_scores[t], exp_sums[t] = best, exp_sum
+
+    # Rows of equal weight share one logarithm, of the product of their sums.
+    weighted_total, product, weight = widen(filled(scores, 0.0)), filled(scores, 1.0), weights[0]
+    for t in range(0, tile.width, lanes(scores)):
+        if bits((weights[t] != weight) | (product > _LARGEST_PRODUCT)):
+            weighted_total += widen(weight * log(product))
+            product, weight = filled(scores, 1.0), weights[t]
+        product *= exp_sums[t]
+        weighted_total += widen(weight * row_scores[t])
+        scale = weight / exp_sums[t]
         for c in range(scores.rows):
             scores[c, t] *= scale
-        row_score = best + log(normaliser)
-        row_scores[t] = row_score
-        weighted_total += widen(row_score * weights[t])
-    objective[0] += total(weighted_total)
+    objective[0] += total(weighted_total + widen(weight * log(product)))
+
+
+@Stage
+def log_sum(tile: Tile, exp_sums: Buffer, row_scores: Buffer) -> None:
+    """After `softmax`: row_scores = log Σ_c exp scores[c]."""
+    for t in range(0, tile.width, lanes(row_scores)):
+        row_scores[t] += log(exp_sums[t])
 
 
 @Stage
@@ -102,6 +149,9 @@ def count(tile: Tile, scores: Buffer, counts: Sums) -> None:
         for t in range(0, tile.width, lanes(scores)):
             mass += scores[c, t]
         counts[c] += total(mass)
+
+
+total_weight = count.using(scores="weights", counts="total_weight")
 
 
 @Stage

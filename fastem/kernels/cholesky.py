@@ -21,17 +21,19 @@ RESOLVED = 1e-12  # of a matrix's diagonal: thinner directions are lost to round
 
 _SLACK = PANEL_BYTES // 8 + BLOCK  # panels and blocks overrun the matrix
 _WAVE_WORK = 1_000_000_000
+_D, _K, _FIRST, _COVARIANCES, _FACTORS, _ROOTS, _RESULTS, _SCRATCH = range(8)  # places in a job
 
 
 def _factorise(job: Any, piece: int, thread: int) -> None:
     """Eliminate on the rows of [Σ | I], which leaves [Lᵀ | L⁻¹] for Σ = L·Lᵀ."""
-    d, c = job[0], job[1] + piece
-    width = 2 * d + _SLACK
-    covariance = view(np.float64, job[2] + 8 * c * d * d, d, d)
-    factor = view(np.float64, job[3] + 8 * c * d * d, d, d)
-    log_dets, pressures = view(np.float64, job[4], 1, 0), view(np.float64, job[5], 1, 0)
-    floors = view(np.float64, job[6], 1, d)
-    cell = view(np.float64, job[7] + 8 * thread * (d + BLOCK) * width, d + BLOCK, width)
+    d, c = job[_D], job[_FIRST] + piece
+    width, matrix = 2 * d + _SLACK, 8 * c * d * d
+    covariance = view(np.float64, job[_COVARIANCES] + matrix, d, d)
+    factor = view(np.float64, job[_FACTORS] + matrix, d, d)
+    root = view(np.float64, job[_ROOTS] + matrix, d if job[_ROOTS] else 0, d)
+    results = view(np.float64, job[_RESULTS], 2, job[_K])
+    floors = view(np.float64, job[_SCRATCH], 1, d)
+    cell = view(np.float64, job[_SCRATCH] + 8 * (d + thread * (d + BLOCK) * width), d, width)
     row = vectors(cell, PANEL_REGISTERS)
 
     for i in range(d + BLOCK):
@@ -60,7 +62,10 @@ def _factorise(job: Any, piece: int, thread: int) -> None:
             factor[i, j] = cell[i, d + j] if j <= i else 0.0
             pressure += factor[i, j] ** 2 * max(floors[j], RESOLVED * covariance[j, j])
         log_det += math.log(factor[i, i])
-    log_dets[c], pressures[c] = log_det, pressure if pressure == pressure else math.inf
+    results[0, c], results[1, c] = log_det, pressure if pressure == pressure else math.inf
+    for i in range(root.rows):
+        for j in range(d):
+            root[i, j] = cell[i, j] if j >= i else 0.0
 
 
 @functools.cache
@@ -69,12 +74,13 @@ def _task() -> int:
 
 
 def factorise(
-    covariances: np.ndarray, floors: np.ndarray | None = None
+    covariances: np.ndarray, floors: np.ndarray | None = None, roots: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Lower-triangular F with FᵀF = Σ⁻¹ (k, d, d), log det F (k,), and the pressure (k,).
 
     The pressure is Σ_j max(floors[j], RESOLVED · Σ_jj) · (Σ⁻¹)_jj. While it is below 1, Σ lies
     above those floors in every direction. It is infinite if Σ is not positive definite.
+    ``roots``, if given, is filled with the upper-triangular R for which RᵀR = Σ.
     """
     covariances = np.ascontiguousarray(covariances, np.float64)
     k, d, _ = covariances.shape
@@ -83,18 +89,9 @@ def factorise(
     out, scratch = np.empty(size + 2 * k), np.zeros(d + n_threads * (d + BLOCK) * (2 * d + _SLACK))
     if floors is not None:
         scratch[:d] = floors
-    at, spare = address_of(out), address_of(scratch)
-    job = [
-        d,
-        0,
-        address_of(covariances),
-        at,
-        at + 8 * size,
-        at + 8 * (size + k),
-        spare,
-        spare + 8 * d,
-    ]
+    at, roots_at = address_of(out), 0 if roots is None else address_of(roots)
+    job = [d, k, 0, address_of(covariances), at, roots_at, at + 8 * size, address_of(scratch)]
     wave = n_threads * (1 + _WAVE_WORK // work)
-    for job[1] in range(0, k, wave):
-        threads.run(_task(), job, min(wave, k - job[1]), n_threads)
+    for job[_FIRST] in range(0, k, wave):
+        threads.run(_task(), job, min(wave, k - job[_FIRST]), n_threads)
     return out[:size].reshape(k, d, d), out[size : size + k], out[size + k :]

@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, overload
 from numpy.polynomial import Chebyshev, Polynomial
 
 from fastem.kernels.compiler import OPTIONS
-from fastem.kernels.vector import fma, spread
+from fastem.kernels.machine import LOOKS_UP_IN_REGISTERS, REGISTER_BYTES
+from fastem.kernels.vector import fma, joined, shuffle, spread
 
 _LN2 = math.log(2)
 _LOG2_E = 1 / _LN2
 _INLINE = {"forceinline": True, **OPTIONS}
+_EXP_DEGREES = {64: (10, 6), 32: (5, 2)}  # for each precision: without a table, and with one
 
 
 def _economised(series: list[float], domain: tuple[float, float], degree: int) -> tuple[float, ...]:
@@ -56,14 +59,41 @@ def polynomial(_: Any, x: Any, coefficients: Any) -> Any:
     return x(x, coefficients), generate
 
 
+def _steps_per_octave(vector: Any) -> int:
+    """The powers of two that `exp` looks up. The more of them, the shorter its polynomial."""
+    return int(16 * REGISTER_BYTES // vector.dtype.bitwidth) if LOOKS_UP_IN_REGISTERS else 1
+
+
+def _look_up(builder: Any, table: list[int], indices: Any) -> Any:
+    """Emit ``table[index % len(table)]`` for each lane, with AVX-512's permutation."""
+    element, size = indices.type.element, len(table) // 2
+    kind = ir.VectorType(element, size)
+    name = f"llvm.x86.avx512.vpermi2var.{'q' if element.width == 64 else 'd'}.512"
+    permute = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(kind, [kind] * 3), name
+    )
+    low, high = ir.Constant(kind, table[:size]), ir.Constant(kind, table[size:])
+    runs = (range(first, first + size) for first in range(0, indices.type.count, size))
+    found = [builder.call(permute, [low, shuffle(builder, indices, run), high]) for run in runs]
+    return joined(builder, found)[0]
+
+
 @intrinsic
-def _add_exponent(_: Any, x: Any, rounded: Any) -> Any:
-    """x·2ⁿ, where the integer n sits in the lowest bits of ``rounded``."""
+def _times_power_of_two(_: Any, x: Any, rounded: Any) -> Any:
+    """x·2^(n / steps per octave), where the integer n sits in the lowest bits of ``rounded``."""
+    steps = np.arange(_steps_per_octave(x))
+    shift = _mantissa_bits(x) - int(steps[-1]).bit_length()
+    powers = np.exp2(steps / len(steps)).astype(x.dtype.name).view(f"i{x.dtype.bitwidth // 8}")
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pattern, constant = _integers(builder, values[0])
-        exponent = builder.shl(_integers(builder, values[1])[0], constant(_mantissa_bits(x)))
-        return builder.bitcast(builder.add(pattern, exponent), values[0].type)
+        n, constant = _integers(builder, values[1])
+        exponent, kind = builder.shl(n, constant(shift)), values[0].type
+        if len(steps) == 1:
+            return builder.bitcast(builder.add(_integers(builder, values[0])[0], exponent), kind)
+        # The step's own bits land in the mantissa, so the table takes them out again.
+        table = (powers - (steps << shift)).tolist()
+        power = builder.add(_look_up(builder, table, n), exponent)
+        return builder.fmul(values[0], builder.bitcast(power, kind))
 
     return x(x, rounded), generate
 
@@ -96,15 +126,17 @@ def log(x: Any) -> Any:
 
 @overload(exp, jit_options=_INLINE, strict=False)
 def _exp(x: Any) -> Any:
-    rounder = 1.5 * 2.0 ** _mantissa_bits(x)  # adding it rounds to an integer
+    step = 1 / _steps_per_octave(x)
+    rounder = 1.5 * 2.0 ** _mantissa_bits(x) * step  # adding it rounds to whole steps
     series = [_LN2**n / math.factorial(n) for n in range(20)]
     # The constant term is exactly 1, so that the best component's share is too.
-    power_of_two = (1.0, *_economised(series, (-0.5, 0.5), 10 if x.dtype.bitwidth == 64 else 5)[1:])
+    degree = _EXP_DEGREES[x.dtype.bitwidth][LOOKS_UP_IN_REGISTERS]
+    power_of_two = (1.0, *_economised(series, (-step / 2, step / 2), degree)[1:])
 
     def implementation(x: Any) -> Any:
         rounded = fma(x, _LOG2_E, rounder)
         fraction = fma(x, _LOG2_E, rounder - rounded)
-        return _add_exponent(polynomial(fraction, power_of_two), rounded)
+        return _times_power_of_two(polynomial(fraction, power_of_two), rounded)
 
     return implementation
 

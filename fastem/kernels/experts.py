@@ -40,19 +40,6 @@ def gate_terms(
 
 
 @Stage
-def monomials(tile: Tile, x: Buffer, design: Buffer, squares: Buffer) -> None:
-    """design = [1, x], and squares = the lower triangle of design·designᵀ, row by row."""
-    for t in range(0, tile.width, lanes(x)):
-        at = 0
-        for i in range(design.rows):
-            value = x[i - 1, t] if i else filled(x, 1.0)
-            design[i, t] = value
-            for j in range(i + 1):
-                squares[at + j, t] = value * design[j, t]
-            at += i + 1
-
-
-@Stage
 def gated_mean(tile: Tile, scores: Buffer, gate: Buffer, mean: Buffer) -> None:
     """mean = Σ_c gate[c] · scores[c]"""
     for t in range(0, tile.width, lanes(gate)):

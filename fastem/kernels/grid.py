@@ -187,6 +187,23 @@ def add_totals(_: Any, sums: Any, index: Any, accumulators: Any, first: Any, cou
     return types.none(sums, index, accumulators, types.int64, count), generate
 
 
+def emit_prefetch(builder: Any, address: Any) -> None:
+    """Emit a request for a line into the second-level cache. Any address is harmless."""
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[ir.IntType(32)] * 3])
+    request = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(request, [address, *(ir.IntType(32)(flag) for flag in (0, 2, 1))])
+
+
+@intrinsic
+def prefetch(_: Any, grid: Any, offset: Any) -> Any:
+    """Ask for the memory that lies ``offset`` bytes into the grid."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        emit_prefetch(builder, builder.gep(builder.extract_value(values[0], 0), [values[1]]))
+
+    return types.none(grid, types.int64), generate
+
+
 @intrinsic
 def view(_: Any, dtype: Any, address: Any, rows: Any, columns: Any) -> Any:
     """A C-ordered matrix at an integer address."""

@@ -21,7 +21,9 @@ def _register_file() -> tuple[int, int]:
 
 
 REGISTER_BYTES, N_REGISTERS = _register_file()
+CACHE_LINE = 64  # bytes
 
+LOOKS_UP_IN_REGISTERS = REGISTER_BYTES == 64  # one instruction reads a table of two registers
 SEPARATE_ADDERS = CPU_NAME.startswith("znver")  # which add at full width beside the multipliers
 
 # A panel is the run of rows that one operation in a kernel covers. It spans several registers,

@@ -1,6 +1,6 @@
 """Stages for a density that is divided by a sum over the components: a gate's, or a window's."""
 
-from fastem.kernels.assignment import softmax
+from fastem.kernels.assignment import log_sum, softmax
 from fastem.kernels.grid import lanes
 from fastem.kernels.stage import Buffer, Stage, Tile
 
@@ -22,5 +22,6 @@ def normalise(terms: str, weights: str, scores: str) -> tuple[Stage, ...]:
         softmax.using(
             scores=terms, weights=weights, row_scores="normaliser", objective="normaliser_total"
         ),
+        log_sum.using(row_scores="normaliser"),
         subtract.using(scores=scores),
     )

@@ -214,7 +214,6 @@ def sweep(
     n_rows: int,
     dtype: np.dtype,
     row_work: float,
-    tile_rows: int | None = None,
 ) -> dict[str, np.ndarray]:
     """Run ``stages`` on every tile of ``n_rows`` rows and return their sums by name.
 
@@ -228,9 +227,7 @@ def sweep(
     packed = np.concatenate(tables or [[0.0]], axis=None, dtype=dtype)
 
     n_sums, panel = program.n_sums, PANEL_BYTES // dtype.itemsize
-    tile_rows = tile_rows or min(
-        operands.get("tile_rows", program.tile_rows), (n_rows + panel) & -panel
-    )
+    tile_rows = min(operands.get("tile_rows", program.tile_rows), (n_rows + panel) & -panel)
     row_work += _WORK_PER_BUFFER_ROW * program.buffer_rows
     if n_rows * row_work <= _MIN_BLOCK_WORK:
         block_rows, n_threads, wave = n_rows, 1, 1

@@ -11,9 +11,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastem.kernels.grid import FIELDS
-from fastem.kernels.machine import REGISTER_BYTES
-from fastem.kernels.vector import shuffle
+from fastem.kernels.grid import FIELDS, emit_prefetch
+from fastem.kernels.machine import CACHE_LINE, REGISTER_BYTES
+from fastem.kernels.vector import joined, shuffle
 
 _READABLE = tuple(map(np.dtype, ("f8", "f4", "i8", "u1", "i4", "i2", "i1", "u2", "u4", "u8")))
 _WRITABLE = _READABLE[:3]
@@ -85,21 +85,15 @@ class _Copier:
         start = builder.bitcast(ahead, cgutils.voidptr_t)
         if span > 1:
             start = builder.gep(start, [builder.mul(column, _I64(self.lanes * size))])
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[ir.IntType(32)] * 3])
-        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        read_into_second_level = [ir.IntType(32)(flag) for flag in (0, 2, 1)]
-        for offset in range(0, span * self.lanes * size, 64):
-            builder.call(prefetch, [builder.gep(start, [_I64(offset)]), *read_into_second_level])
+        for offset in range(0, span * self.lanes * size, CACHE_LINE):
+            emit_prefetch(builder, builder.gep(start, [_I64(offset)]))
 
     def _move(self, outside: list[Any], inside: list[Any]) -> None:
         """Copy between pointers to a block's rows and pointers to its columns."""
         builder = self.builder
         sources, targets = (outside, inside) if self.inward else (inside, outside)
         pieces = [builder.load(source, align=1) for source in sources]
-        while len(pieces) > len(targets):
-            pairs = zip(pieces[::2], pieces[1::2], strict=True)
-            pieces = [shuffle(builder, a, range(2 * a.type.count), b) for a, b in pairs]
-        pieces = [self._convert(piece) for piece in pieces]
+        pieces = [self._convert(piece) for piece in joined(builder, pieces, len(targets))]
         for _ in range(len(inside).bit_length() - 1):
             pieces = self._unzip(pieces) if self.inward else self._zip(pieces)
         size = targets[0].type.pointee.count

@@ -37,6 +37,14 @@ def shuffle(builder: Any, first: Any, lanes: Any, second: Any = None) -> Any:
     return builder.shuffle_vector(first, first if second is None else second, indices)
 
 
+def joined(builder: Any, vectors: list[Any], count: int = 1) -> list[Any]:
+    """Emit neighbouring vectors end to end, until ``count`` are left."""
+    while len(vectors) > count:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [shuffle(builder, a, range(2 * a.type.count), b) for a, b in pairs]
+    return vectors
+
+
 def spread(builder: Any, scalar: Any, lanes: int) -> Any:
     """Emit a broadcast."""
     empty = ir.Constant(ir.VectorType(scalar.type, lanes), ir.Undefined)
@@ -197,10 +205,7 @@ def emit_totals(builder: Any, vectors: list[Any]) -> Any:
     for _ in range(lanes.bit_length() - 1):
         pairs = zip(vectors[::2], vectors[1::2], strict=False)
         vectors = [fold(*pair) for pair in pairs] or [fold(vectors[0])]
-    while len(vectors) > 1:
-        pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [shuffle(builder, a, range(2 * a.type.count), b) for a, b in pairs]
-    return shuffle(builder, vectors[0], range(count))
+    return shuffle(builder, joined(builder, vectors)[0], range(count))
 
 
 def emit_halving(builder: Any, vector: Any, lanes: int) -> Any:

@@ -104,8 +104,7 @@ def from_inputs(family: ExpertFamily, params: MixtureParameters, source: Source,
     """What X alone tells of each row: the "gate" (n, k), or the "mean" of y (n,)."""
     (k, p), (coef, intercept, *_) = params.components.coef.shape, params.components
     gate, origins = family.gate(params.components, params.log_weights), family.frame.origins
-    operands: dict[str, Any] = {"raw": p, "x": p, "gate": k, "scores": k, "mean": 1, "weights": 1}
-    operands |= {"row_scores": 1, "objective": (1,), "cutoffs": np.full(k, -707.0)}
+    operands = assignment.operands(k) | {"raw": p, "x": p, "gate": k, "mean": 1}
     operands |= {"origin": origins[:-1], "gate_levels": gate[:, 0], "gate_slopes": gate[:, 1:]}
     operands |= {"slopes": coef, "offsets": family.levels(intercept, coef) + origins[-1]}
     stages = (*_GATE, *(_MEAN if what == "mean" else ()), transfer.store.using(values=what))

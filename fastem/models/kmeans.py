@@ -49,7 +49,7 @@ class Points:
     def lloyd(self, centres: np.ndarray, max_iter: int) -> np.ndarray:
         """Move each centre to the mean of its points until they settle. An empty one stays."""
         k, d = centres.shape
-        shapes = {"counts": (k,), "products": (round_up(k), round_up(d))}
+        shapes = {"products": (round_up(k), round_up(d))}
         mean_square = np.einsum("nj,nj,n->", self.values, self.values, self.weights)
         settled = _SETTLED * mean_square / self.weights.sum() / d
         for _ in range(max_iter):
@@ -76,7 +76,10 @@ class Points:
 
     def _sweep(self, stages: tuple[Stage, ...], centres: np.ndarray, more: dict[str, Any]) -> Sums:
         k, d = centres.shape
-        operands = {"X": self.values, "sample_weight": self.weights, "x": d, "scores": k}
-        operands |= {"means": centres, "factors": np.ones((k, 1)), "offsets": np.zeros(k)}
-        operands |= {"weights": 1, "labels": 1, "row_scores": 1, "objective": (1,), **more}
+        operands = assignment.operands(k) | {
+            "X": self.values,
+            "sample_weight": self.weights,
+            "x": d,
+        }
+        operands |= {"means": centres, "factors": np.ones((k, 1)), "offsets": np.zeros(k), **more}
         return sweep(stages, operands, len(self.values), FLOAT64, k * (2 * d + 4) + 8 * d)

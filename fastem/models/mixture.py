@@ -12,6 +12,7 @@ from scipy.special import xlogy
 from fastem.exceptions import FitError
 from fastem.families.base import EMPTY_SHARE, FLOAT32, FLOAT64, Family, Plan, Sums, per_component
 from fastem.kernels import assignment, transfer
+from fastem.kernels.assignment import FIT_CUTOFF, SCORING_CUTOFF
 from fastem.kernels.stage import Stage
 from fastem.kernels.survey import ignore_blank_rows
 from fastem.kernels.sweep import sweep
@@ -37,19 +38,13 @@ Stages = tuple[Stage, ...]
 
 # How a tile's scores become responsibilities.
 SOFT = (assignment.softmax,)
+SCORED = (*SOFT, assignment.log_sum)
 BEST = (assignment.best_label,)
 HARD = (*BEST, assignment.follow_labels)
 DRAW = (*SOFT, assignment.draw_uniforms, assignment.draw_label)
 STOCHASTIC = (*DRAW, assignment.follow_labels)
 LABELLED = (transfer.load.using(X="init_labels", x="labels"), assignment.follow_labels)
 RANDOM = (assignment.draw_uniforms.using(uniforms="scores"), *SOFT)
-
-_TOTAL_WEIGHT = assignment.count.using(scores="weights", counts="total_weight")
-
-# Gaps to a row's best score beyond which a responsibility counts as 0. In a fit they stay well
-# above the denormal numbers, which are slow, even after multiplying by the data.
-_FIT_CUTOFF = {FLOAT32: -45.0, FLOAT64: -600.0}
-_SCORING_CUTOFF = {FLOAT32: -86.0, FLOAT64: -707.0}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -198,7 +193,7 @@ class Mixture:
         return sums["objective"].item(), sums["total_weight"].item()
 
     def row_scores(self, params: MixtureParameters, source: Source) -> Any:
-        return source.transform(self.writer(params, SOFT, "row_scores"), (), self.precision)
+        return source.transform(self.writer(params, SCORED, "row_scores"), (), self.precision)
 
     def responsibilities(self, params: MixtureParameters, source: Source) -> Any:
         tail = (self.family.n_components,)
@@ -235,7 +230,7 @@ class Mixture:
             plan = self._plan(params, precision, missing)
             weights = _weights(weighted and "sample_weight" in batch.columns, weighted and missing)
             chain = (*plan.read, *weights, *plan.density, *stages)
-            sums = self._sweep(plan, chain, batch, _SCORING_CUTOFF, plan.row_work, operands)
+            sums = self._sweep(plan, chain, batch, SCORING_CUTOFF, plan.row_work, operands)
             if math.isfinite(sums["objective"].item()):
                 return sums
         raise ValueError(_NO_DENSITY)
@@ -247,18 +242,18 @@ class Mixture:
         weights = _weights("sample_weight" in batch.columns, self.family.missing)
         operands = {"stream": np.array([key, batch.first])} if key else {}
         chain = (*plan.read, *weights, *stages)
-        return self._sweep(plan, chain, batch, _FIT_CUTOFF, 2 * plan.row_work, operands)
+        return self._sweep(plan, chain, batch, FIT_CUTOFF, 2 * plan.row_work, operands)
 
     def _sweep(
         self,
         plan: Plan,
         stages: Stages,
         batch: Batch,
-        cutoffs: dict[np.dtype, float],
+        cutoffs: dict[int, float],
         row_work: float,
         operands: dict[str, Any],
     ) -> Sums:
-        shared = _shared_operands(self.family.n_components, cutoffs[plan.dtype])
+        shared = assignment.operands(self.family.n_components, cutoffs[plan.dtype.itemsize])
         operands = {**shared, **batch.columns, **plan.operands, **operands}
         return sweep(stages, operands, len(batch.X), plan.dtype, row_work)
 
@@ -273,16 +268,9 @@ _NO_DENSITY = (
 )
 
 
-@functools.lru_cache(maxsize=256)
-def _shared_operands(k: int, cutoff: float) -> dict[str, Any]:
-    rows = dict.fromkeys(("weights", "row_scores", "labels", "uniforms"), 1)
-    sums = {"objective": (1,), "total_weight": (1,), "counts": (k,)}
-    return {**rows, **sums, "scores": k, "cutoffs": np.full(k, cutoff)}
-
-
 @functools.cache
 def _weights(given: bool, missing: bool) -> Stages:
-    return (*transfer.load_weights(given), *(ignore_blank_rows,) * missing, _TOTAL_WEIGHT)
+    return (*transfer.load_weights(given), *(ignore_blank_rows,) * missing, assignment.total_weight)
 
 
 @functools.cache

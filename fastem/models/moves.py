@@ -19,6 +19,7 @@ from fastem.sources import ArraySource, Batch, Random, Source
 
 _INSPECT = (
     *DRAW,
+    assignment.log_sum,
     assignment.removal_loss,
     transfer.store.using(values="labels", out="drawn_labels"),
     transfer.store.using(values="row_scores", out="drawn_scores"),

@@ -5,12 +5,9 @@ import numpy as np
 from fastem.families.base import FLOAT64
 from fastem.families.gaussian.family import GaussianFamily
 from fastem.families.gaussian.floor import Floor, column_floors
+from fastem.families.gaussian.moments import Moments, blended, central, sums_about
 from fastem.families.gaussian.structures import STRUCTURES
-from fastem.families.gaussian.values import Moments
 from fastem.families.survey import LARGEST_VALUE, Survey
-from fastem.kernels import gaussian_full, transfer
-from fastem.kernels.assignment import count
-from fastem.kernels.sweep import sweep
 from fastem.models.mixture import SOFT, Mixture, MixtureParameters
 from fastem.sources import Batch, Source
 
@@ -46,13 +43,12 @@ def complete_moments(source: Source) -> tuple[np.ndarray, np.ndarray] | None:
 
     It needs no survey, and is None if a cell is missing, infinite or too large.
     """
-    family = GaussianFamily(1, source.n_columns, STRUCTURES["full"])
     weight, total = np.zeros(1), None
     for part in source.map(_batch_moments):
         if part is None:
             return None
         if part[0] > 0:
-            total = part[1] if total is None else family.blend(weight, total, *part)
+            total = part[1] if total is None else blended(weight, total, *part)
             weight = weight + part[0]
     assert total is not None
     return total.means[0], total.covariances[0]
@@ -73,16 +69,6 @@ def _batch_moments(batch: Batch) -> tuple[np.ndarray, Moments] | None:
 
 
 def _moments_about(batch: Batch, origin: np.ndarray) -> tuple[np.ndarray, Moments]:
-    n, d = batch.X.shape
-    stages = (
-        transfer.load,
-        *transfer.load_weights("sample_weight" in batch.columns),
-        count.using(scores="weights"),
-        gaussian_full.moments_stage(d).using(scores="weights"),
-    )
-    operands = {"x": d, "weights": 1, "work": d + 1, "centres": origin, "counts": (1,)}
-    operands["moments"] = gaussian_full.moments_shape(1, d)
-    sums = sweep(stages, batch.columns | operands, n, FLOAT64, d * (d + 16) / 2)
-    shifts, covariances = np.empty((1, d)), np.empty((1, d, d))
-    gaussian_full.central_moments(sums["moments"], sums["counts"], shifts, covariances)
-    return sums["counts"], Moments(origin + shifts, covariances)
+    sums, weight = sums_about(batch, origin)
+    shifts, covariances = central(sums, weight, origin.shape[1])
+    return weight, Moments(origin + shifts, covariances)

@@ -21,7 +21,7 @@ from fastem.engine.run import Step
 from fastem.exceptions import FitError
 from fastem.families.base import EMPTY_SHARE, FLOAT64, Sums, average
 from fastem.families.censored.family import CensoredExponential, Means
-from fastem.families.gaussian.values import Moments
+from fastem.families.gaussian.moments import Moments
 from fastem.models.mixture import SOFT, Mixture, MixtureParameters
 from fastem.sources import Source
 

@@ -12,7 +12,8 @@ from fastem.families.base import EMPTY_SHARE, Family, Plan, Sums, average
 from fastem.families.censored.observation import Kernel, Observation
 from fastem.families.censored.stand_ins import stand_ins
 from fastem.families.gaussian.family import GaussianFamily
-from fastem.families.gaussian.values import Gaussians, Moments
+from fastem.families.gaussian.moments import Moments
+from fastem.families.gaussian.values import Gaussians
 from fastem.kernels import censored
 from fastem.sources import Batch, Random
 

@@ -113,7 +113,10 @@ class Observation:
         """What one row with the shared window adds to the sums of the windows."""
         k = len(parameters)
         operands = _operands(kernel, k) | {"X": self.window[None], "parameters": parameters}
-        operands |= {"window": 2, "weights": 1, "row_offsets": 1, "cutoffs": np.full(k, -600.0)}
+        operands |= assignment.operands(k, assignment.FIT_CUTOFF[8]) | {
+            "window": 2,
+            "row_offsets": 1,
+        }
         stages = (_LOAD_WINDOW, *transfer.load_weights(False), *_within_windows(kernel))
         return sweep(stages + _of_windows(kernel), operands, 1, FLOAT64, k * _ROW_WORK)
 

@@ -11,9 +11,8 @@ from fastem.families.base import EMPTY_SHARE, FLOAT64, Family, Plan, Sums, per_c
 from fastem.families.experts import values
 from fastem.families.experts.values import Experts, Frame, Regressions, row_dots
 from fastem.families.gaussian import plans
-from fastem.families.gaussian.family import GaussianFamily
-from fastem.families.gaussian.structures import STRUCTURES
-from fastem.families.gaussian.values import LOG_2PI, Moments
+from fastem.families.gaussian.moments import Moments, blended, central
+from fastem.families.gaussian.values import LOG_2PI
 from fastem.families.survey import LARGEST_VALUE, refuse_cells, refuse_huge_values, refuse_missing
 from fastem.kernels import experts, gaussian_full, products
 from fastem.kernels.cholesky import RESOLVED
@@ -69,9 +68,7 @@ class ExpertFamily(Family):
         return Plan(_READ, _DENSITY, accumulate, operands, FLOAT64, k * (p * (p + 9) / 4 + 14))
 
     def averages(self, components: Experts, plan: Plan, counts: np.ndarray, sums: Sums) -> Any:
-        k, d = components.centres.shape
-        shifts, covariances = np.empty((k, d)), np.empty((k, d, d))
-        gaussian_full.central_moments(sums["moments"], counts, shifts, covariances)
+        shifts, covariances = central(sums["moments"], counts, self.n_columns + 1)
         joint = Moments(plan.operands["centres"] + shifts, covariances)
         return values.regress(joint, self.frame.floors)
 
@@ -147,7 +144,7 @@ class ExpertFamily(Family):
         return sigmas, sigmas[:, None] / spreads, math.sqrt(2) * sigmas * sigmas, *ignored
 
     def blend(self, counts: np.ndarray, averages: Any, more_counts: np.ndarray, more: Any) -> Any:
-        joint = GaussianFamily(self.n_components, self.n_columns + 1, STRUCTURES["full"]).blend(
+        joint = blended(
             counts, values.joint_moments(averages), more_counts, values.joint_moments(more)
         )
         return values.regress(joint, self.frame.floors)

@@ -6,14 +6,14 @@ import math
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from fastem.exceptions import FitError
-from fastem.families.base import Plan, Sums
+from fastem.families.base import Plan, Sums, packed_places
 from fastem.families.experts import values
 from fastem.families.experts.family import ExpertFamily
 from fastem.families.experts.values import Experts, Regressions, row_dots
-from fastem.kernels import experts, products, transfer
+from fastem.kernels import assignment, experts, gaussian_full, products, transfer
+from fastem.kernels.cholesky import factorise
 from fastem.kernels.machine import round_up
 from fastem.kernels.normalisers import normalise
 from fastem.products import dot
@@ -25,9 +25,9 @@ LOGITS = products.affine().using(slopes="gate_slopes", offsets="gate_levels", sc
 _NORMALISE = (transfer.unit_weights.using(weights="ones"), *normalise("gate", "ones", "scores"))
 _DERIVATIVES = (
     experts.gate_terms,
-    experts.monomials,
-    products.cross_products.using(scores="surplus", x="design", products="gradient"),
-    products.cross_products.using(scores="rivalry", x="squares", products="rivalries"),
+    assignment.count.using(scores="surplus", counts="surpluses"),
+    products.cross_products.using(scores="surplus", products="gradient"),
+    assignment.count.using(scores="rivalry", counts="rivalries"),
 )
 
 
@@ -69,37 +69,36 @@ class GatedFamily(ExpertFamily):
         self, components: Experts, log_weights: np.ndarray, dtype: np.dtype, missing: bool
     ) -> Plan:
         plan = super().plan(components, np.where(log_weights > -np.inf, 0, -np.inf), dtype, missing)
-        k, d = components.gate.shape
-        gate, n_pairs, n_squares = self.gate(components), k * (k - 1) // 2, d * (d + 1) // 2
+        k, p = components.coef.shape
+        gate, n_pairs = self.gate(components), k * (k - 1) // 2
         operands = plan.operands | {
             "gate_levels": gate[:, 0],
             "gate_slopes": gate[:, 1:],
-            "gradient": (round_up(k - 1), round_up(d)),
-            "rivalries": (round_up(n_pairs), round_up(n_squares)),
+            "surpluses": (k - 1,),
+            "gradient": (round_up(k - 1), round_up(p)),
+            "rivalries": (n_pairs,),
+            "rival_moments": gaussian_full.moments_shape(n_pairs, p),
+            "no_centres": np.zeros((n_pairs, p)),
             "normaliser_total": (1,),
         }
-        operands |= {"surplus": k - 1, "design": d, "rivalry": n_pairs, "squares": n_squares}
-        operands |= {"ones": 1, "normaliser": 1}
+        operands |= {"surplus": k - 1, "rivalry": n_pairs, "ones": 1, "normaliser": 1}
+        moments = gaussian_full.moments_stage(p).using(
+            scores="rivalry", centres="no_centres", moments="rival_moments"
+        )
         return plan._replace(
             density=(LOGITS, *plan.density, *_NORMALISE),
-            accumulate=plan.accumulate + _DERIVATIVES,
+            accumulate=(*plan.accumulate, *_DERIVATIVES, moments),
             operands=operands,
-            row_work=plan.row_work + k * (d + 10) + (n_pairs + 1) * n_squares / 2,
+            row_work=plan.row_work + k * (p + 11) + n_pairs * (p + 2) ** 2 / 4,
         )
 
     def averages(self, components: Experts, plan: Plan, counts: np.ndarray, sums: Sums) -> Any:
-        """The curvature is Σ (e_c - e_e)(e_c - e_e)ᵀ ⊗ Σ_t w·π_c·π_e·x·xᵀ over pairs of experts."""
-        (k, d), total = components.gate.shape, counts.sum()
-        pairs, squares = _triangle(k, -1), _triangle(d, 0)
-        blocks = sums["rivalries"][pairs[:, :, None, None], squares] / -total
-        own = np.arange(k)
-        blocks[own, own] = 0
-        blocks[own, own] = -blocks.sum(axis=1)
-        curvature = blocks[1:, 1:].swapaxes(1, 2).reshape(1, (k - 1) * d, -1)
-        gradient = sums["gradient"][: k - 1, :d].reshape(1, -1) / total
+        (k, p), total = components.coef.shape, counts.sum()
+        gradient = np.column_stack([sums["surpluses"], sums["gradient"][: k - 1, :p]]) / total
+        curvature = _curvature(sums["rivalries"], sums["rival_moments"], k, p) / total
         fits = super().averages(components, plan, counts, sums)
         before = self.gate(components)[1:].reshape(1, -1)
-        return self._stepped(counts, fits, before, gradient, curvature)
+        return self._stepped(counts, fits, before, gradient.reshape(1, -1), curvature)
 
     def _stepped(
         self,
@@ -109,9 +108,10 @@ class GatedFamily(ExpertFamily):
         gradient: np.ndarray,
         curvature: np.ndarray,
     ) -> GatedRegressions:
-        _, newton, failed = lapack.dposv(curvature[0] + np.diag(self._ridge), gradient[0])
-        if failed:
+        factors, log_dets, _ = factorise(curvature + np.diag(self._ridge))
+        if not math.isfinite(log_dets[0]):
             raise FitError("The gate's curvature is not positive definite. Rescale X.")
+        newton = values.by_inverse(factors, gradient)[0]
         length = self._safe_length(counts, fits, newton, float(dot(newton, gradient[0])))
         return GatedRegressions(*fits, before + length * newton, before, gradient, curvature)
 
@@ -199,9 +199,13 @@ def _pooled(counts: np.ndarray, fits: Any, between: float) -> tuple[np.ndarray, 
     return mean, np.einsum("c,cij->ij", shares, scatters)
 
 
-@functools.lru_cache(maxsize=64)
-def _triangle(size: int, offset: int) -> np.ndarray:
-    """For each cell of a symmetric matrix, its place in the lower triangle, row by row."""
-    places, cells = np.zeros((size, size), np.intp), np.tril_indices(size, offset)
-    places[cells] = places.T[cells] = np.arange(len(cells[0]))
-    return places
+def _curvature(rivalries: np.ndarray, moments: np.ndarray, k: int, p: int) -> np.ndarray:
+    """Σ (e_c - e_e)(e_c - e_e)ᵀ ⊗ Σ_t w·π_c·π_e·u·uᵀ over pairs of experts, where u = [1, x]."""
+    squares, lower = np.empty((len(rivalries), p + 1, p + 1)), moments[:, :p, :p]
+    squares[:, 1:, 1:] = np.where(np.tri(p, dtype=bool), lower, lower.swapaxes(1, 2))
+    squares[:, 0, 1:] = squares[:, 1:, 0] = moments[:, -1, :p]
+    squares[:, 0, 0] = rivalries
+    blocks, own = -squares[packed_places(k, -1)[1:]], np.arange(k - 1)
+    blocks[own, own + 1] = 0
+    blocks[own, own + 1] = -blocks.sum(axis=1)
+    return np.asarray(blocks[:, 1:].swapaxes(1, 2).reshape(1, (k - 1) * (p + 1), -1))

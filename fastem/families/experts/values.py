@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem.families.gaussian.values import Moments
-from fastem.kernels.cholesky import RESOLVED
+from fastem.families.gaussian.moments import Moments
+from fastem.kernels.cholesky import RESOLVED, factorise
 
 
 class Experts(NamedTuple):
@@ -41,11 +41,19 @@ class Regressions(NamedTuple):
 
 def solve(matrices: np.ndarray, sides: np.ndarray, floors: np.ndarray) -> np.ndarray:
     """The shortest solutions in standardised columns: constant and collinear ones do no harm."""
+    factors, _, pressures = factorise(matrices, RESOLVED * floors)
+    if max(pressures.tolist()) < 0.5:  # there are none
+        return by_inverse(factors, sides)
     scales = 1 / np.sqrt(np.abs(matrices.diagonal(0, 1, 2)) + floors)
     values, axes = np.linalg.eigh(matrices * scales[:, :, None] * scales[:, None, :])
     along = np.einsum("cji,cj->ci", axes, sides * scales)
     along /= np.where(values > RESOLVED, values, np.inf)
     return np.asarray(np.einsum("cji,ci->cj", axes, along) * scales)
+
+
+def by_inverse(factors: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """FᵀF · side, for each factor F of an inverse."""
+    return np.asarray(np.einsum("cij,ci->cj", factors, np.einsum("cij,cj->ci", factors, sides)))
 
 
 def regress(joint: Moments, floors: np.ndarray) -> Regressions:

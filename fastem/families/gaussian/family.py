@@ -11,19 +11,17 @@ from fastem.families.base import (
     Family,
     Plan,
     Sums,
-    blend_share,
     per_component,
 )
 from fastem.families.gaussian import plans, pruning
 from fastem.families.gaussian.floor import Floor, Spread
+from fastem.families.gaussian.moments import Moments, blended, outer
 from fastem.families.gaussian.prior import NormalInverseWishart
 from fastem.families.gaussian.structures import Structure, bound_eigenvalue_ratio
 from fastem.families.gaussian.values import (
     LOG_2PI,
     Gaussians,
-    Moments,
     diagonals,
-    outer,
 )
 from fastem.families.survey import has_missing, refuse_huge_values, refuse_missing
 from fastem.sources import Batch, Random
@@ -157,13 +155,7 @@ class GaussianFamily(Family):
     def blend(
         self, counts: np.ndarray, averages: Moments, more_counts: np.ndarray, more: Moments
     ) -> Moments:
-        share, apart = blend_share(counts, more_counts), more.means - averages.means
-        totals, old = counts + more_counts, averages.covariances
-        between = outer(apart * np.sqrt(share * (1 - share))[:, None], old, totals / totals.sum())
-        pooled = blend_share(counts.sum(keepdims=True), more_counts.sum(keepdims=True))
-        weight = per_component(share if len(old) == len(counts) else pooled, old)
-        covariances = old + weight * (more.covariances - old) + between
-        return Moments(averages.means + share[:, None] * apart, covariances)
+        return blended(counts, averages, more_counts, more)
 
     def sample(self, components: Gaussians, labels: np.ndarray, rng: Random) -> np.ndarray:
         rows: Any = rng.standard_normal((len(labels), self.n_columns))

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastem.exceptions import FitError
+from fastem.families.gaussian.moments import Moments
 from fastem.families.gaussian.values import (
     Gaussians,
-    Moments,
     as_matrices,
     diagonals,
     factorise_any,
@@ -185,5 +185,7 @@ class Spread(NamedTuple):
         """The variance along each column of each matrix in ``directions``."""
         within, apart = self._parts()
         within = as_matrices(within[None], 1, apart.shape[1])
+        if len(apart) > apart.shape[1]:  # as many rows as columns have the same products
+            apart = np.asarray(np.linalg.qr(apart, mode="r"))
         between = apart @ directions
         return np.asarray((directions * (within @ directions)).sum(1) + (between * between).sum(1))

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 
 from fastem.families.base import FLOAT32, FLOAT64, Plan, Sums, average
+from fastem.families.gaussian.moments import Moments, central, outer
 from fastem.families.gaussian.values import (
     LOG_2PI,
     Gaussians,
-    Moments,
     diagonals,
-    outer,
     precision_diagonals,
 )
 from fastem.kernels import gaussian_diagonal, gaussian_full, gaussian_missing, products
@@ -152,9 +151,8 @@ def moments(gaussians: Gaussians, plan: Plan, counts: np.ndarray, sums: Sums) ->
         return Moments(centres + first, second - first * first)
 
     n_sets = len(sums["moments"])
-    shifts, covariances = np.empty((n_sets, d)), np.empty((n_sets, d, d))
     set_counts = counts if n_sets == k else counts.sum(keepdims=True)
-    gaussian_full.central_moments(sums["moments"], set_counts, shifts, covariances)
+    shifts, covariances = central(sums["moments"], set_counts, d)
     if "uncertainty" in sums:
         covariances += average(sums["uncertainty"].transpose(2, 0, 1)[:k], counts)
         covariances = (covariances + covariances.swapaxes(1, 2)) / 2

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastem.families.base import per_component
+from fastem.families.gaussian.moments import Moments, outer
 from fastem.families.gaussian.structures import Structure
-from fastem.families.gaussian.values import Gaussians, Moments, outer
+from fastem.families.gaussian.values import Gaussians
 
 
 class NormalInverseWishart(NamedTuple):

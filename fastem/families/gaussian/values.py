@@ -1,4 +1,4 @@
-"""The parameters and statistics of Gaussian components.
+"""The parameters of Gaussian components.
 
 Covariances and their factors are matrices, (k, d, d) or one shared (1, d, d); or variances,
 (k, d) or one for all columns (k, 1).
@@ -9,14 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastem.families.gaussian.moments import gram
 from fastem.kernels.cholesky import factorise
+from fastem.products import SERIAL_SIDE
 
 LOG_2PI = math.log(2 * math.pi)
-
-
-class Moments(NamedTuple):
-    means: np.ndarray
-    covariances: np.ndarray  # about those means; a shared matrix is their weighted average
 
 
 class Gaussians(NamedTuple):
@@ -37,10 +34,24 @@ class Gaussians(NamedTuple):
         logs = np.log(diagonals(factors)).sum(axis=1)
         return cls(means, _UNKNOWN, factors, logs * (means.shape[1] // factors.shape[1]))
 
+    @classmethod
+    def from_precisions(cls, means: np.ndarray, precisions: np.ndarray) -> "Gaussians":
+        """Factors straight from the precisions: inverting twice would lose accuracy."""
+        if precisions.ndim == 2:
+            return cls.from_factors(means, np.sqrt(precisions))._replace(covariances=1 / precisions)
+        roots = np.empty(precisions.shape)
+        inverse = cls.from_factors(means, factorise(precisions[:, ::-1, ::-1], roots=roots)[0])
+        covariances = inverse.precisions[:, ::-1, ::-1]
+        return cls.from_factors(means, roots[:, ::-1, ::-1])._replace(covariances=covariances)
+
     @property
     def precisions(self) -> np.ndarray:
         factors = self.factors
-        return factors.transpose(0, 2, 1) @ factors if factors.ndim == 3 else factors * factors
+        if factors.ndim == 2:
+            return factors * factors
+        if factors.shape[1] <= SERIAL_SIDE:
+            return factors.swapaxes(1, 2) @ factors
+        return np.array([gram(factor) for factor in factors])
 
     def trace_with(self, scatters: np.ndarray) -> np.ndarray:
         """tr(Σ⁻¹ S) for each component, with S as a matrix or as its diagonal."""
@@ -82,15 +93,6 @@ def as_matrices(covariances: np.ndarray, k: int, d: int) -> np.ndarray:
     """Any form, as (k, d, d)."""
     matrices = covariances if covariances.ndim == 3 else covariances[:, :, None] * np.eye(d)
     return np.broadcast_to(matrices, (k, d, d))
-
-
-def outer(vectors: np.ndarray, like: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Each vector's outer product in the form of ``like``; a shared one averages by ``shares``."""
-    if like.ndim == 2:
-        return vectors * vectors
-    if len(like) == 1:
-        return np.asarray(np.einsum("ci,cj->ij", vectors * shares[:, None], vectors)[None])
-    return np.asarray(vectors[:, :, None] * vectors[:, None, :])
 
 
 def from_axes(axes: np.ndarray, variances: np.ndarray) -> np.ndarray:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from fastem.exceptions import FitError
-from fastem.families.base import FLOAT64, Sums
+from fastem.families.base import FLOAT64, Sums, packed_places
 from fastem.families.gaussian.values import LOG_2PI
 from fastem.families.survey import has_missing, refuse_huge_values
 from fastem.kernels import factor, gaussian_diagonal, transfer
-from fastem.kernels.assignment import count
+from fastem.kernels.assignment import count, total_weight
 from fastem.kernels.machine import round_up
 from fastem.kernels.products import affine, centre, cross_products
 from fastem.kernels.stage import Stage
@@ -44,7 +44,6 @@ _ACCUMULATE = (
     cross_products.using(scores="seen", x="system", products="seconds"),
     cross_products.using(scores="centred", x="weighted", products="crosses"),
 )
-_TOTAL_WEIGHT = count.using(scores="weights", counts="total_weight")
 
 _WRITE_SCORES = (transfer.store.using(values="row_scores"),)
 _WRITE_FACTORS = (
@@ -88,44 +87,40 @@ def _operands(params: Factors, missing: bool) -> dict[str, Any]:
     }
 
 
-def _sweep(
-    operands: dict[str, Any], last: Stages, weighted: bool, batch: Batch, tile_rows: Any = None
-) -> Sums:
+def _sweep(operands: dict[str, Any], last: Stages, weighted: bool, batch: Batch) -> Sums:
     missing, d, q = "system" in operands, operands["x"], operands["factors"]
     stages = (
         transfer.load,
         *transfer.load_weights(weighted and "sample_weight" in batch.columns),
         *(ignore_blank_rows,) * missing,
-        _TOTAL_WEIGHT,
+        total_weight,
         *(_INCOMPLETE if missing else _COMPLETE),
         *last,
     )
     work = d * (2 * q + 8) + missing * (d + q) * q * q
-    return sweep(stages, batch.columns | operands, len(batch.X), FLOAT64, work, tile_rows)
+    return sweep(stages, batch.columns | operands, len(batch.X), FLOAT64, work)
 
 
 def e_step(params: Factors, source: Source) -> tuple[FactorStatistics, float]:
     """Only the factors are latent, not the missing cells, so those slow EM down very little."""
     d, q = params.loadings.shape
-    a, b = np.tril_indices(q + 1)
+    n_packed = (q + 1) * (q + 2) // 2
     operands = _operands(params, missing=True) | {
         "weighted": q + 1,
-        "overall": (len(a),),
-        "seconds": (round_up(d), round_up(len(a))),
+        "overall": (n_packed,),
+        "seconds": (round_up(d), round_up(n_packed)),
         "crosses": (round_up(d), round_up(q + 1)),
         "moments": gaussian_diagonal.moments_shape(1, d),
     }
     squares = gaussian_diagonal.moments_stage(d, True).using(scores="weights", centres="origin")
-    tile_rows = _FEWEST_TILE_ROWS if d > _WIDE else None
-    sums = source.reduce(
-        functools.partial(_sweep, operands, (*_ACCUMULATE, squares), True, tile_rows=tile_rows)
-    )
+    if d > _WIDE:
+        operands["tile_rows"] = _FEWEST_TILE_ROWS
+    sums = source.reduce(functools.partial(_sweep, operands, (*_ACCUMULATE, squares), True))
     weight, objective = sums["total_weight"].item(), sums["objective"].item()
     if not math.isfinite(objective):
         raise FitError(_NO_DENSITY)
-    unpack = np.empty((q + 1, q + 1), np.intp)
-    unpack[a, b] = unpack[b, a] = np.arange(len(a))
-    observed = sums["seconds"][:d, len(a) - 1]
+    unpack = packed_places(q + 1)
+    observed = sums["seconds"][:d, n_packed - 1]
     statistics = FactorStatistics(
         (sums["seconds"][:d] / observed[:, None])[:, unpack],
         sums["crosses"][:d, : q + 1] / observed[:, None],

@@ -187,8 +187,9 @@ class Lattice:
             "lattice": self.cells,
             "log_likelihoods": self.log_likelihoods,
             "unsafe": self.unsafe,
+            "tile_rows": 1,  # a row of this sweep is a piece
         }
         piece_work = step_work * min(len(self.cells) / n_pieces, max(size, _PIECE_STEPS))
         for first in range(0, layout.longest, size)[::order]:
             operands["window"] = np.array([first, first + size], np.int64)
-            sweep((stage,), operands, n_pieces, FLOAT64, piece_work, tile_rows=1)
+            sweep((stage,), operands, n_pieces, FLOAT64, piece_work)

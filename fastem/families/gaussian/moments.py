@@ -1,0 +1,64 @@
+"""Means and covariances of rows: summing them, reading a sweep's sums, and pooling two sets."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastem.families.base import FLOAT64, blend_share, per_component
+from fastem.kernels import assignment, gaussian_full, transfer
+from fastem.kernels.sweep import sweep
+from fastem.sources import Batch
+
+
+class Moments(NamedTuple):
+    means: np.ndarray
+    covariances: np.ndarray  # about those means; a shared matrix is their weighted average
+
+
+def outer(vectors: np.ndarray, like: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Each vector's outer product in the form of ``like``; a shared one averages by ``shares``."""
+    if like.ndim == 2:
+        return vectors * vectors
+    if len(like) == 1:
+        return np.asarray(np.einsum("ci,cj->ij", vectors * shares[:, None], vectors)[None])
+    return np.asarray(vectors[:, :, None] * vectors[:, None, :])
+
+
+def blended(counts: np.ndarray, first: Moments, more_counts: np.ndarray, more: Moments) -> Moments:
+    """The moments of two sets of rows together."""
+    share, apart = blend_share(counts, more_counts), more.means - first.means
+    totals, old = counts + more_counts, first.covariances
+    between = outer(apart * np.sqrt(share * (1 - share))[:, None], old, totals / totals.sum())
+    pooled = blend_share(counts.sum(keepdims=True), more_counts.sum(keepdims=True))
+    weight = per_component(share if len(old) == len(counts) else pooled, old)
+    covariances = old + weight * (more.covariances - old) + between
+    return Moments(first.means + share[:, None] * apart, covariances)
+
+
+def central(sums: np.ndarray, counts: np.ndarray, d: int) -> Moments:
+    """From the sums of `gaussian_full.moments_stage`, with the means measured from its centres."""
+    found = Moments(np.empty((len(sums), d)), np.empty((len(sums), d, d)))
+    gaussian_full.central_moments(sums, counts, *found)
+    return found
+
+
+def sums_about(batch: Batch, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sums and the count (1,) that `central` reads, of all rows about ``origin`` (1, d)."""
+    n, d = batch.X.shape
+    stages = (
+        transfer.load,
+        *transfer.load_weights("sample_weight" in batch.columns),
+        assignment.total_weight,
+        gaussian_full.moments_stage(d).using(scores="weights"),
+    )
+    operands = assignment.operands(1) | {"x": d, "work": d + 1, "centres": origin}
+    operands["moments"] = gaussian_full.moments_shape(1, d)
+    sums = sweep(stages, batch.columns | operands, n, FLOAT64, d * (d + 16) / 2)
+    return sums["moments"], sums["total_weight"]
+
+
+def gram(rows: np.ndarray) -> np.ndarray:
+    """rowsᵀ·rows, on the sweep's threads."""
+    d = rows.shape[1]
+    lower = sums_about(Batch({"X": rows}), np.zeros((1, d)))[0][0, :d, :d]
+    return np.where(np.tri(d, dtype=bool), lower, lower.T)
