@@ -104,7 +104,8 @@ def test_missing_cells_reach_the_numerical_maximum(cls):
 @allow_heywood
 def test_the_likelihood_never_falls(cls, missing, algorithm):
     X = draw(100, 9, 2, missing, seed=1)
-    model = cls(3, algorithm=algorithm, n_init=1, max_iter=3000).fit(X)
+    start = 5.0 if cls is PPCA else None  # its own start is the maximum
+    model = cls(3, algorithm=algorithm, n_init=1, max_iter=3000, noise_variance_init=start).fit(X)
     assert model.converged_
     assert np.diff(model.lower_bounds_).min() > -1e-9
     assert model.lower_bound_ == pytest.approx(model.score(X), abs=1e-7)

@@ -104,11 +104,10 @@ def accelerated(
     """The objective never falls: a pass that would lower it repeats the best point so far."""
     secants = memory or Secants()
     point, position = Point.at(model, params, source), secants.position
-    image = secants.position = model.encode(point.statistics, params)
     if position is None:
         yield Step(point)
-        position, point = image, _plain_step(point, source)
-        image = secants.position = model.encode(point.statistics, point.params)
+        position, point = model.encode(point.statistics, params), _plain_step(point, source)
+    image = secants.position = model.encode(point.statistics, point.params)
     estimates: deque[float] = deque([math.inf], _WITNESSES)
     objectives: deque[float] = deque([-math.inf, *[point.objective] * _WITNESSES], _LEVEL_PASSES)
     scales, measured_at = model.metric(point.statistics, point.params), point.objective

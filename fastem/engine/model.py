@@ -35,6 +35,8 @@ class Model(Protocol):
     def metric(self, statistics: Any, params: Any) -> np.ndarray:
         """Scales for the vector, under which half an EM step's squared length is about its gain."""
 
+
+class OnlineModel(Model, Protocol):
     def blend(self, old: Any, old_scale: float, new: Any, new_scale: float) -> Any:
         """The statistics of two sets of rows together, with each set's weights scaled."""
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastem.engine.acceleration import accelerated
-from fastem.engine.model import Model, Point
+from fastem.engine.model import OnlineModel, Point
 from fastem.engine.run import Step
 from fastem.sources import ArraySource, Batch, Random, Source
 
@@ -47,7 +47,7 @@ Rarity = Callable[[Any, float], float]
 class Learner:
     """The state of online EM, on a stream or, given the weight and rows of all, on a source."""
 
-    model: Model
+    model: OnlineModel
     params: Any  # those of the recent statistics
     memory: Memory
     unit: int
@@ -109,7 +109,7 @@ def _is_blank(batch: Batch) -> bool:
 
 
 def online(
-    model: Model,
+    model: OnlineModel,
     source: Source,
     params: Any,
     *,

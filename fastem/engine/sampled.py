@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from fastem.engine.model import Model, Point
+from fastem.engine.model import Model, OnlineModel, Point
 from fastem.engine.run import Step
 from fastem.engine.schemes import iteration_key
 from fastem.sources import Source
 
-Sampler = Callable[[int], Model]  # the model whose E-step takes this many draws
+Sampler = Callable[[int], OnlineModel]  # the model whose E-step takes this many draws
 
 _GROWTH = 2
 _WINDOW = 8  # steps at one sample size
@@ -65,7 +65,7 @@ def monte_carlo(
 
 
 def stochastic_approximation(
-    model: Model, source: Source, params: Any, *, sampler: Sampler, n_draws: int, key: int
+    model: OnlineModel, source: Source, params: Any, *, sampler: Sampler, n_draws: int, key: int
 ) -> Iterator[Step]:
     """SAEM: full steps until they are only noise, then shrinking ones, whose draws are averaged."""
     path: deque[np.ndarray] = deque(maxlen=_BURN_IN_WINDOW + 1)

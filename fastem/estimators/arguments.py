@@ -1,8 +1,9 @@
 """Checks of constructor arguments and given parameters. Messages that scikit-learn has are kept."""
 
+import functools
 import math
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -54,11 +55,16 @@ def check_n_jobs(value: Any) -> int | None:
 
 
 def as_random(seed: Any) -> Random:
+    return lazy_random(seed)()
+
+
+def lazy_random(seed: Any) -> Callable[[], Random]:
+    """Seeding takes as long as a small fit, so it waits for the first draw."""
     if isinstance(seed, np.random.Generator):
-        return seed
+        return lambda: seed
     valid = isinstance(seed, Integral | np.random.RandomState | None)
     require(valid, "random_state", "None, an integer, a RandomState or a Generator", seed)
-    return check_random_state(seed)
+    return functools.cache(lambda: check_random_state(seed))
 
 
 def as_floats(value: Any, shape: tuple[int, ...], argument: str, label: str = "") -> np.ndarray:
@@ -74,7 +80,7 @@ def as_floats(value: Any, shape: tuple[int, ...], argument: str, label: str = ""
             f"{prefix} The parameter '{label or argument}' should have the shape of {shape},"
             f" but got {array.shape}"
         )
-    if not np.isfinite(array).all():
+    if np.count_nonzero(np.isfinite(array)) < array.size:
         index = np.argwhere(~np.isfinite(array))[0].tolist()
         raise ValueError(f"{prefix} It contains NaN or infinity at index {index}.")
     return array
@@ -91,9 +97,9 @@ def as_weights(value: Any, shape: tuple[int, ...], argument: str, label: str = "
             f" min value {weights.max():.5f}. The first entry out of range is at index"
             f" {np.argwhere((weights < 0) | (weights > 1))[0].tolist()}."
         )
-    totals = np.ravel(weights.sum(axis=-1))
-    if abs(worst := totals[np.abs(totals - 1).argmax()] - 1) > 1e-6:
-        raise ValueError(f"{prefix} normalized, but got sum(weights) = {worst + 1:.5f}")
+    totals = weights.sum(axis=-1, keepdims=True).ravel().tolist()
+    if abs((worst := max(totals, key=lambda total: abs(total - 1))) - 1) > 1e-6:
+        raise ValueError(f"{prefix} normalized, but got sum(weights) = {worst:.5f}")
     return weights
 
 

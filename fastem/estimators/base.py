@@ -160,11 +160,12 @@ class EMEstimator(BaseEstimator):
                 ConvergenceWarning,
                 stacklevel=stacklevel + 1,
             )
-        if (collapsed := np.flatnonzero(getattr(self, "collapsed_", False))).size:
+        if np.count_nonzero(collapsed := getattr(self, "collapsed_", False)):
             warnings.warn(
-                f"Component(s) {collapsed.tolist()} collapsed: each fits its rows exactly in some"
-                " direction, so its variance there rests on the floor. The data may hold repeated"
-                " or clipped values, or too few rows for this many components. See collapsed_.",
+                f"Component(s) {np.flatnonzero(collapsed).tolist()} collapsed: each fits its rows"
+                " exactly in some direction, so its variance there rests on the floor. The data may"
+                " hold repeated or clipped values, or too few rows for this many components. See"
+                " collapsed_.",
                 CollapseWarning,
                 stacklevel=stacklevel + 1,
             )

@@ -1,5 +1,6 @@
 """Rates and probabilities as users give and edit them, for mixtures and hidden Markov models."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -59,8 +60,8 @@ def read_categorical(estimator: Any, k: int, **options: Any) -> tuple[Categorica
 
 
 def export_categorical(estimator: Any, components: Means) -> None:
-    ends = np.cumsum([len(column) for column in estimator.categories_])
-    estimator.probs_ = [table.copy() for table in np.split(components.values, ends[:-1], axis=1)]
+    edges = itertools.accumulate(map(len, estimator.categories_), initial=0)
+    estimator.probs_ = [components.values[:, a:b].copy() for a, b in itertools.pairwise(edges)]
 
 
 def check_cells(family: CountFamily | CategoricalFamily, source: Source) -> bool:

@@ -15,7 +15,7 @@ from fastem.estimators.factor_base import FittedFactors
 from fastem.exceptions import quietly
 from fastem.families.base import FLOAT32
 from fastem.models.factor.fitting import Problem
-from fastem.models.factor.model import guarded, settled
+from fastem.models.factor.model import guarded
 from fastem.models.factor.orientation import ROTATIONS, oriented
 from fastem.sources import Source
 
@@ -110,20 +110,22 @@ class _FactorEstimator(FittedFactors):
         return problem
 
     def _fit_source(self, source: Source, start: Any, callback: Callback | None) -> Run:
-        problem, rng = self._problem(source), arguments.as_random(self.random_state)
+        problem, given = self._problem(source), self.noise_variance_init
+        rng = arguments.lazy_random(self.random_state)
         model, q = problem.model, problem.n_factors
-        scheme = functools.partial(guarded, self._scheme(lambda: rng, 0))
+        scheme = functools.partial(guarded, self._scheme(rng, 0))
         with self._schedule(
             scheme, lambda run: self._copy()._record(problem, run), callback, source.total_weight
         ) as schedule:
             if is_auto(self.tol):
-                schedule = dataclasses.replace(schedule, rule=settled(problem.tol))
+                rule = problem.rule(given_start=start is not None or given is not None)
+                schedule = dataclasses.replace(schedule, rule=rule)
             if start is not None:
                 fitted = start.loadings.shape[1]
                 arguments.require(q == fitted, "n_components", f"{fitted} for a warm start", q)
                 history = self._history_on(problem.digest)
                 run = schedule.run(model, problem.source, problem.resume(start), history)
-            elif (given := self.noise_variance_init) is not None:
+            elif given is not None:
                 noise = self._as_noise(given, source.n_columns, "noise_variance_init")
                 run = schedule.run(model, problem.source, problem.start(noise, rng, rescale=False))
             else:

@@ -33,11 +33,11 @@ def as_positive_definite(
     public = arguments.as_floats(value, structure.public_shape(k, d), argument, label)
     inner = public.reshape(structure.inner_shape(k, d))
     valid = np.isfinite(factorise_any(inner, d)[1])
-    if structure.has_matrices:
+    if structure.has_matrices and np.count_nonzero(inner != inner.swapaxes(1, 2)):
         sizes = np.sqrt(np.abs(diagonals(inner)))
         skew = np.abs(inner - inner.swapaxes(1, 2))
         valid &= (skew <= 1e-4 * sizes[:, :, None] * sizes[:, None, :]).all(axis=(1, 2))
-    if not valid.all():
+    if np.count_nonzero(valid) < len(valid):
         wanted = "symmetric, positive-definite" if structure.has_matrices else "positive"
         raise ValueError(
             f"Invalid {argument}, at component {valid.argmin()}."

@@ -28,7 +28,14 @@ class Survey(NamedTuple):
     @property
     def digest(self) -> str:
         """Tells the data from other data."""
-        return hashlib.sha256(np.concatenate(self[:3]).tobytes()).hexdigest()[:16]
+        return digest(*self[:3])
+
+
+def digest(*arrays: np.ndarray) -> str:
+    running = hashlib.sha256()
+    for values in arrays:
+        running.update(np.ascontiguousarray(values).data)
+    return running.hexdigest()[:16]
 
 
 def survey(source: Source, names: np.ndarray | None = None) -> Survey:
@@ -45,22 +52,23 @@ def survey(source: Source, names: np.ndarray | None = None) -> Survey:
         raise ValueError(
             "X holds values whose weighted squares overflow. Rescale X or the weights."
         )
-    if not observed.all():
+    if np.count_nonzero(observed) < len(observed):
         column = int(observed.argmin())
         name = "" if names is None else f" ({names[column]!r})"
         raise ValueError(f"Column {column}{name} of X has no observed value: every cell is NaN.")
     shift = first / observed
     variances = np.maximum(second / observed - shift * shift, 0)
     deviations = second / np.where(absolute > 0, absolute, 1)
-    return Survey(origin + shift, variances, deviations, bool(blanks.any()), sample)
+    return Survey(origin + shift, variances, deviations, bool(np.count_nonzero(blanks)), sample)
 
 
 def _observed_row(sample: Batch) -> np.ndarray:
     """A value from each column. About it, the sums of a constant column are exactly zero."""
     row = sample.X[sample.weights.argmax()].astype(np.float64)
-    if not np.isfinite(row).all():
-        usable = np.isfinite(sample.X) & (sample.weights > 0)[:, None]
-        row = sample.X[usable.argmax(axis=0), np.arange(len(row))]
+    if np.count_nonzero(np.isfinite(row)) == len(row):
+        return np.asarray(row)
+    usable = np.isfinite(sample.X) & (sample.weights > 0)[:, None]
+    row = sample.X[usable.argmax(axis=0), np.arange(len(row))]
     return np.where(np.isfinite(row), row, 0.0).astype(np.float64)
 
 

@@ -33,7 +33,8 @@ TASK = (types.CPointer(types.int64), types.int64, types.int64)
 _TASK, _NEXT_PIECE, _N_PIECES, _N_IDLE, _ARGUMENTS = range(5)
 
 # Work is counted in multiply-adds. Waking a thread is worth this much: some tens of microseconds.
-WORK_PER_THREAD = 1_000_000
+_WORK_PER_THREAD = 1_000_000
+_WORK_TO_START_THREADS = 60_000_000  # Python's, each of which can take a millisecond
 
 # Numba's pool waits for every thread at the end of a call. One that arrives this late found the
 # cores taken by others, so the pool is left alone for a multiple of the time lost.
@@ -161,7 +162,7 @@ def thread_limit(n_jobs: int | None) -> int:
 
 class _Team:
     def __init__(self, n_jobs: int | None) -> None:
-        self.n_jobs = n_jobs
+        self.n_jobs, self.work = n_jobs, 0.0
         self.executor: ThreadPoolExecutor | None = None
 
     @functools.cached_property
@@ -187,9 +188,12 @@ def team(n_jobs: int | None) -> contextlib.AbstractContextManager[None]:
 
 def threads_for(work: float, n_pieces: int) -> int:
     """The number of threads that this much work is worth."""
-    if work < 2 * WORK_PER_THREAD or (current := _team.get()) is None:
+    if work < 2 * _WORK_PER_THREAD or n_pieces == 1 or (current := _team.get()) is None:
         return 1
-    return min(n_pieces, int(work / WORK_PER_THREAD), current.size)
+    current.work += work
+    if current.work < _WORK_TO_START_THREADS and time.perf_counter() < _process.pool_rests_until:
+        return 1
+    return min(n_pieces, int(work / _WORK_PER_THREAD), current.size)
 
 
 def run(task: int, arguments: Sequence[int], n_pieces: int, n_threads: int) -> None:

@@ -15,6 +15,7 @@ Random = np.random.Generator | np.random.RandomState
 
 PIECE_ROWS = 2**18  # bounds the temporaries of NumPy code that looks at every row
 
+_ONE = np.ones(1).tobytes()  # read-only, and quicker to repeat than with `broadcast_to`
 _BATCH_BYTES = 32 * 2**20
 _MIN_SLABS, _MIN_SLAB_ROWS = 64, 256  # of a pool of rows that is being shuffled
 
@@ -36,7 +37,7 @@ class Batch(NamedTuple):
     @property
     def weights(self) -> np.ndarray:
         given = self.columns.get("sample_weight")
-        return np.broadcast_to(1.0, len(self.X)) if given is None else given
+        return np.ndarray(len(self.X), buffer=_ONE, strides=(0,)) if given is None else given
 
     def take(self, rows: slice | np.ndarray) -> dict[str, np.ndarray]:
         return {name: values[rows] for name, values in self.columns.items()}

@@ -113,7 +113,8 @@ def _others(X: np.ndarray, k: int) -> Iterator[Cell]:
                     averages(responsibilities + 1e-300)
 
         if fitting:
-            return lambda: copy.copy(model).set_params(warm_start=True).fit(rows, y), reference
+            warm = copy.copy(model).set_params(warm_start=True)
+            return lambda: copy.copy(warm).fit(rows, y), reference
         own = (
             partial(model.predict_proba, rows)
             if y is None

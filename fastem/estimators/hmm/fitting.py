@@ -61,7 +61,7 @@ class Fitting(HMMState):
             emissions._family, emissions._calibrate(source, found), found.missing
         )
         model = self._model(emissions, family_with(emissions.fixed))
-        rng = functools.cache(lambda: arguments.as_random(self.random_state))
+        rng = arguments.lazy_random(self.random_state)
         digest = f"{found.digest}, {hash(tuple(source.bounds[:4096].tolist()))}"
 
         def record(estimator: Self, run: Run) -> Self:

@@ -1,7 +1,6 @@
 """`fit`, for every mixture."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -77,7 +76,7 @@ class Fitting(MixtureState):
         precision, found = inputs.check_weights(source), self._survey(source)
         calibration, fixed = self._calibrate(source, found), self._fixed_names()
         model = self._model(self._family(calibration, found.missing, fixed), precision, fixed)
-        rng = functools.cache(lambda: arguments.as_random(self.random_state))
+        rng = arguments.lazy_random(self.random_state)
         unit, digest = self._objective_unit(source), found.digest
 
         def record(estimator: Self, run: Run) -> Self:

@@ -1,7 +1,6 @@
 """What a mixture estimator supplies: its family, and its attributes in both directions."""
 
 import abc
-import hashlib
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,7 +11,7 @@ from fastem.estimators import arguments, inputs
 from fastem.estimators.arguments import is_auto
 from fastem.estimators.base import EMEstimator
 from fastem.families.base import FLOAT32, FLOAT64, Family
-from fastem.families.survey import Survey, survey
+from fastem.families.survey import Survey, digest, survey
 from fastem.models.mixture import (
     HARD,
     SOFT,
@@ -155,12 +154,8 @@ class MixtureState(EMEstimator, abc.ABC):
         }
 
     def _parameter_digest(self) -> str:
-        digest = hashlib.sha256()
-        for name in self._PARAMETERS:
-            value = getattr(self, name, ())
-            for part in value if isinstance(value, list | tuple) else [value]:
-                digest.update(np.ascontiguousarray(part).data)
-        return digest.hexdigest()[:16]
+        values = (getattr(self, name, ()) for name in self._PARAMETERS)
+        return digest(*(p for v in values for p in (v if isinstance(v, list | tuple) else [v])))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -93,4 +93,4 @@ def input_variances(fits: Regressions, coef: np.ndarray) -> np.ndarray:
 
 
 def row_dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.asarray((a * b).sum(axis=-1))
+    return np.asarray(np.vecdot(a, b))

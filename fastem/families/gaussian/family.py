@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -160,17 +161,21 @@ class GaussianFamily(Family):
     def sample(self, components: Gaussians, labels: np.ndarray, rng: Random) -> np.ndarray:
         rows: Any = rng.standard_normal((len(labels), self.n_columns))
         covariances = components.covariances
-        if covariances.ndim == 2:
-            rows *= np.sqrt(covariances)[labels]
-        elif len(covariances) == 1:
-            rows = rows @ _square_roots(covariances)[0].T
-        else:
-            order = np.argsort(labels, kind="stable")
-            groups = np.split(order, np.cumsum(np.bincount(labels))[:-1])
-            for root, group in zip(_square_roots(covariances), groups, strict=False):
-                rows[group] = rows[group] @ root.T
-        rows += components.means[labels]
+        roots = _square_roots(covariances) if covariances.ndim == 3 else np.sqrt(covariances)
+        for c, group in enumerate(_groups(labels)):
+            root = roots[c % len(roots)]
+            drawn = rows[group] @ root.T if root.ndim == 2 else rows[group] * root
+            drawn += components.means[c]
+            rows[group] = drawn
         return np.asarray(rows)
+
+
+def _groups(labels: np.ndarray) -> Iterable[Any]:
+    """Each label's rows: as slices if they are sorted, which is several times faster."""
+    ends = np.cumsum(np.bincount(labels)).tolist()
+    if (labels[1:] >= labels[:-1]).all():
+        return map(slice, [0, *ends], ends)
+    return np.split(np.argsort(labels, kind="stable"), ends[:-1])
 
 
 def _square_roots(covariances: np.ndarray) -> np.ndarray:

@@ -1,16 +1,16 @@
 """Chooses how the rows are summarised, and where EM starts."""
 
 import dataclasses
-import hashlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fastem.engine.run import Run
+from fastem.engine.run import Rule, Run
 from fastem.engine.search import Schedule, better
-from fastem.families.survey import survey
+from fastem.families.survey import digest, survey
 from fastem.models.factor import rows
-from fastem.models.factor.model import FactorModel
+from fastem.models.factor.model import FactorModel, settled
 from fastem.models.factor.scatter import Matrix, Rows, Scatter
 from fastem.models.factor.values import Factors
 from fastem.models.overall import complete_moments
@@ -25,6 +25,8 @@ _MATRIX_TOL, _SWEEP_TOL = 1e-10, 1e-8
 # A fit that is quick and inside its bounds has clear factors, and other starts find the same.
 _CLEAR_PASSES = 25
 _MORE_STARTS = 7
+_TRIAL_TOL = 1e-7  # those go further only if they lead
+_SAME_NOISE = 0.01  # of each column's variance
 
 
 def is_wide(n: int, d: int, q: int) -> bool:
@@ -61,6 +63,13 @@ class Problem:
         model = FactorModel.of(expect, scatter.variances, shared_noise)
         return cls(source, model, scatter, q, missing)
 
+    def rule(self, given_start: bool) -> Rule:
+        """When to stop. PPCA's own start on a matrix is the maximum, as far as rounding allows."""
+        converged = settled(self.tol)
+        if given_start or not (self.model.shared_noise and isinstance(self.scatter, Matrix)):
+            return converged
+        return lambda run: self.model.rounding(run.start) < self.tol or converged(run)
+
     @property
     def tol(self) -> float:
         return _MATRIX_TOL if isinstance(self.scatter, Matrix) else _SWEEP_TOL
@@ -68,14 +77,13 @@ class Problem:
     @property
     def digest(self) -> str:
         """Tells the data from other data."""
-        moments = np.concatenate([self.scatter.mean, self.scatter.variances])
-        return hashlib.sha256(moments.tobytes()).hexdigest()[:16]
+        return digest(self.scatter.mean, self.scatter.variances)
 
     def resume(self, params: Factors) -> Factors:
         mean = params.mean if self.missing else self.scatter.mean
         return Factors(mean, params.loadings, np.maximum(params.noise, self.model.floors))
 
-    def start(self, noise: np.ndarray, rng: Random, rescale: bool = True) -> Factors:
+    def start(self, noise: np.ndarray, rng: Callable[[], Random], rescale: bool = True) -> Factors:
         """The best loadings for this noise. With ``rescale``, for its best multiple."""
         floors, d, q = self.model.floors, len(noise), self.n_factors
         noise = np.maximum(noise, floors)
@@ -90,8 +98,8 @@ class Problem:
         loadings = np.sqrt(noise)[:, None] * vectors * np.sqrt(np.maximum(values - level, least))
         return Factors(self.scatter.mean, loadings, np.maximum(level * noise, floors))
 
-    def starts(self, rng: Random) -> Iterator[Factors]:
-        """For PPCA on a matrix, the first is the maximum itself. None depends on the units."""
+    def starts(self, rng: Callable[[], Random]) -> Iterator[Factors]:
+        """Starts without end. None depends on the units."""
         variances = self.scatter.variances
         if self.model.shared_noise:
             while True:
@@ -101,20 +109,32 @@ class Problem:
         if isinstance(self.scatter, Matrix):
             yield self.start(variances, rng)
         while True:
-            yield self.start(guess * np.exp(1.5 * rng.standard_normal(len(guess))), rng)
+            yield self.start(guess * np.exp(1.5 * rng().standard_normal(len(guess))), rng)
 
-    def search(self, schedule: Schedule, n_starts: int | None, rng: Random) -> Run:
+    def search(self, schedule: Schedule, n_starts: int | None, rng: Callable[[], Random]) -> Run:
         """The best of ``n_starts`` runs. None means one, or more if the first casts doubt."""
         starts = self.starts(rng)
         best = run = schedule.run(self.model, self.source, next(starts))
+        ends: list[np.ndarray] = []
+        trial = schedule
         if n_starts is None:
             n_starts = 1 + _MORE_STARTS * self._is_doubtful(best)
+            rules = schedule.rule, settled(_TRIAL_TOL), functools.partial(self._repeats, ends)
+            trial = dataclasses.replace(schedule, rule=lambda run: any(r(run) for r in rules))
         for _ in range(n_starts - 1):
             if run.stopped:
                 break
-            run = schedule.run(self.model, self.source, next(starts))
-            best = run if better(run, best, max(100 * self.tol, self._rounding(run))) else best
+            ends.append(run.params.noise)
+            run = trial.run(self.model, self.source, next(starts))
+            if better(run, best, max(100 * self.tol, self._rounding(run))):
+                best = run.advance(schedule.rule, schedule.max_iter, schedule.observer)
         return best
+
+    def _repeats(self, ends: list[np.ndarray], run: Run) -> bool:
+        """Whether a run has come to the noise at which an earlier one ended."""
+        assert run.step is not None
+        apart = np.abs(np.array(ends) - run.step.point.params.noise)
+        return bool((apart <= _SAME_NOISE * self.model.variances).all(axis=1).any())
 
     def _rounding(self, run: Run) -> float:
         return 10 * self.model.rounding(run.params)

@@ -133,9 +133,6 @@ class FactorModel:
         noise = np.sqrt(statistics.shares * self._information(params) / 2) / params.noise
         return np.concatenate([noise, scales, np.repeat(scales, params.loadings.shape[1])])
 
-    def blend(self, old: Any, old_scale: float, new: Any, new_scale: float) -> Any:
-        raise NotImplementedError("Factor models have no online EM.")
-
 
 def guarded(scheme: Scheme, model: Any, source: Source, params: Factors) -> Iterator[Step]:
     """Follow ``scheme``. Where a long step loses, take EM's own, and go on with shorter ones."""

@@ -9,7 +9,7 @@ import numpy as np
 from fastem.exceptions import FitError
 from fastem.families.base import FLOAT64, Sums, packed_places
 from fastem.families.gaussian.values import LOG_2PI
-from fastem.families.survey import has_missing, refuse_huge_values
+from fastem.families.survey import LARGEST_VALUE, has_missing, refuse_huge_values
 from fastem.kernels import factor, gaussian_diagonal, transfer
 from fastem.kernels.assignment import count, total_weight
 from fastem.kernels.machine import round_up
@@ -18,18 +18,21 @@ from fastem.kernels.stage import Stage
 from fastem.kernels.survey import ignore_blank_rows
 from fastem.kernels.sweep import sweep
 from fastem.models.factor.values import Factors, FactorStatistics
+from fastem.products import dot
 from fastem.sources import Batch, Source
 
 Stages = tuple[Stage, ...]
 
 _PROJECT = affine().using(x="centred", slopes="gains", offsets="zeros", scores="factors")
 _FIT = affine().using(x="factors", slopes="loadings", offsets="zeros", scores="fitted")
+_CENTRE = centre.using(centred="x")  # in place, so that more rows fit the cache
 _COMPLETE = (
-    centre.using(centred="x"),  # in place, so that more rows fit the cache
+    _CENTRE,
     _PROJECT.using(x="x"),
     _FIT,
     factor.score_stage(False).using(centred="x", seen="x"),
 )
+_TRANSFORM = (transfer.load, _CENTRE, affine(), count, transfer.store.using(values="scores"))
 _INCOMPLETE = (
     factor.centre_observed,
     _PROJECT,
@@ -161,8 +164,18 @@ def row_scores(params: Factors, source: Source, dtype: np.dtype) -> Any:
 
 
 def expected_factors(params: Factors, source: Source, dtype: np.dtype) -> Any:
-    write = functools.partial(_score, params, _WRITE_FACTORS)
-    return source.transform(write, params.loadings.shape[1:], dtype)
+    return source.transform(functools.partial(_transform, params), params.loadings.shape[1:], dtype)
+
+
+def _transform(params: Factors, batch: Batch, out: np.ndarray) -> None:
+    """For complete rows this is one linear map. Any other cell shows in its totals."""
+    (d, q), (directions, strengths, rotation) = params.loadings.shape, params.axes
+    slopes = dot(rotation.T * (strengths * params.uncertainty), (directions / params.deviations).T)
+    operands = {"X": batch.X, "x": d, "origin": params.mean, "slopes": slopes, "scores": q}
+    operands |= {"offsets": np.zeros(q), "counts": (q,), "out": out}
+    totals = sweep(_TRANSFORM, operands, len(out), FLOAT64, d * (q + 8))["counts"]
+    if not sum(map(abs, totals.tolist())) < LARGEST_VALUE:
+        _score(params, _WRITE_FACTORS, batch, out, missing=has_missing(batch))
 
 
 def impute(params: Factors, source: Source, key: int | None) -> Any:

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,9 @@ class Scatter(abc.ABC):
         """S·vectors"""
 
     @abc.abstractmethod
-    def leading(self, scales: np.ndarray, q: int, rng: Random) -> tuple[np.ndarray, np.ndarray]:
+    def leading(
+        self, scales: np.ndarray, q: int, rng: Callable[[], Random]
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The q largest eigenvalues of the covariance of x / scales, and their eigenvectors."""
 
     def unexplained(self) -> np.ndarray:
@@ -63,7 +66,9 @@ class Matrix(Scatter):
     def times(self, vectors: np.ndarray) -> np.ndarray:
         return np.asarray(self.covariance @ vectors)
 
-    def leading(self, scales: np.ndarray, q: int, rng: Random) -> tuple[np.ndarray, np.ndarray]:
+    def leading(
+        self, scales: np.ndarray, q: int, rng: Callable[[], Random]
+    ) -> tuple[np.ndarray, np.ndarray]:
         d, scaled = len(scales), self.covariance / scales / scales[:, None]
         values, vectors = linalg.eigh(scaled, subset_by_index=(d - q, d - 1), check_finite=False)
         if len(values) < q:  # LAPACK's search for a subset can miss eigenvalues that are equal
@@ -88,9 +93,11 @@ class Rows(Scatter):
         product = self.source.reduce(functools.partial(_times, self.mean, vectors))
         return np.asarray(product / self.source.total_weight)
 
-    def leading(self, scales: np.ndarray, q: int, rng: Random) -> tuple[np.ndarray, np.ndarray]:
+    def leading(
+        self, scales: np.ndarray, q: int, rng: Callable[[], Random]
+    ) -> tuple[np.ndarray, np.ndarray]:
         d, column = len(scales), scales[:, None]
-        product = rng.standard_normal((d, min(d, q + _SPARE_DIRECTIONS)))
+        product = rng().standard_normal((d, min(d, q + _SPARE_DIRECTIONS)))
         for _ in range(self.n_powers + 1):
             basis = linalg.qr(product, mode="economic", check_finite=False)[0]
             product = self.times(basis / column) / column

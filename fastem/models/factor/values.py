@@ -56,7 +56,7 @@ class Factors:
         left = 1 - np.einsum("ja,ja->j", self.explained, self.explained)
         return np.asarray(np.maximum(left, np.finfo(float).eps))
 
-    @property
+    @functools.cached_property
     def log_det(self) -> float:
         """log det 2πΣ"""
         logs = np.log(self.noise).sum() - np.log(self.uncertainty).sum()

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from fastem.kernels import markov
-from fastem.kernels.machine import round_up
+from fastem.kernels.machine import CACHE_LINE, round_up
 from fastem.kernels.markov_paths import walk
 from fastem.kernels.sweep import address_of
 from fastem.sources import Random
@@ -18,7 +18,6 @@ _LEAST_PROBABILITY = 1e-40
 _FEWEST_VISITS = 1e-100  # a state with fewer keeps its row
 _DRAWS_AT_ONCE = 2**20
 _SQUARINGS = 64
-_CACHE_LINE = 64
 
 
 class Chain(NamedTuple):
@@ -26,6 +25,14 @@ class Chain(NamedTuple):
 
     initial: np.ndarray  # (k,)
     transitions: np.ndarray  # (k, k), from a row's state to a column's
+
+    @classmethod
+    def of(cls, stacked: np.ndarray) -> "Chain":
+        return cls(stacked[0], stacked[1:])
+
+    @property
+    def stacked(self) -> np.ndarray:
+        return np.concatenate([self.initial[None], self.transitions])
 
 
 def estimate(counts: np.ndarray, previous: np.ndarray) -> np.ndarray:
@@ -61,8 +68,8 @@ def long_run_shares(chain: Chain) -> np.ndarray:
 
 def aligned(rows: int, columns: int) -> np.ndarray:
     """An empty matrix that starts on a cache line, so that no vector in it straddles two."""
-    memory = np.empty(rows * columns + _CACHE_LINE // 8)
-    skip = -address_of(memory) % _CACHE_LINE // 8
+    memory = np.empty(rows * columns + CACHE_LINE // 8)
+    skip = -address_of(memory) % CACHE_LINE // 8
     return memory[skip : skip + rows * columns].reshape(rows, columns)
 
 
@@ -71,7 +78,7 @@ def matrix(rows: int, columns: int) -> np.ndarray:
 
     The kernels walk down columns, which that spreads over all cache sets.
     """
-    return aligned(rows, (-(-8 * columns // _CACHE_LINE) | 1) * _CACHE_LINE // 8)[:, :columns]
+    return aligned(rows, (-(-8 * columns // CACHE_LINE) | 1) * CACHE_LINE // 8)[:, :columns]
 
 
 class PackedChain:
@@ -98,5 +105,5 @@ class PackedChain:
     def logarithms(self) -> dict[str, np.ndarray]:
         packed = matrix(self.k + 1, self.width)
         packed[:] = -np.inf
-        packed[:, : self.k] = xlogy(1, np.vstack(self.chain))  # log, silent about zeros
+        packed[:, : self.k] = xlogy(1, self.chain.stacked)  # log, silent about zeros
         return {"log_initial": packed[:1], "log_transitions": packed[1:]}

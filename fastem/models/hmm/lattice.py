@@ -49,7 +49,8 @@ class Layout(NamedTuple):
 
 def _cuts(bounds: np.ndarray, size: int) -> np.ndarray:
     """Indices into ``bounds`` for runs of about ``size`` steps. A longer item ends its run."""
-    return np.unique(np.append(bounds.searchsorted(range(0, bounds[-1], size)), len(bounds) - 1))
+    starts = bounds.searchsorted(np.arange(0, bounds[-1], size)).tolist()
+    return np.array(sorted({*starts, len(bounds) - 1}), np.int64)
 
 
 def _layouts(bounds: np.ndarray, width: int, n_threads: int) -> Iterator[Layout]:
@@ -62,10 +63,10 @@ def _layouts(bounds: np.ndarray, width: int, n_threads: int) -> Iterator[Layout]
             continue
         own = pieces[edges[0] : edge + 1]
         own_bounds = bounds[own[0] : own[-1] + 1] - bounds[own[0]]
-        local, places = own - own[0], np.array(edges) - edges[0]
-        corners = np.transpose([own_bounds[local[places]], local[places], places]).tolist()
+        local, places = own - own[0], [edge - edges[0] for edge in edges]
+        corners = [(own_bounds.item(local.item(at)), local.item(at), at) for at in places]
         spans = [Group(*map(slice, *pair)) for pair in itertools.pairwise(corners)]
-        longest = int(np.diff(own_bounds).max())
+        longest = int((own_bounds[1:] - own_bounds[:-1]).max())
         yield Layout(int(bounds[own[0]]), int(own[0]), own_bounds, local, spans, longest)
         edges = [edge]
 
@@ -78,7 +79,8 @@ Emitter = Callable[[Batch, np.ndarray, tuple[Stage, ...]], float]
 def lattices(source: Sequences, chain: Chain, emit: Emitter) -> Iterator["Lattice"]:
     """Each lattice takes over the memory of the one before."""
     packed = PackedChain(chain)
-    key = packed.width, threads.threads_for(1e18, len(source.bounds) - 1)
+    work = source.n_rows * (_STEP_LATENCY + packed.k * packed.width)
+    key = packed.width, threads.threads_for(work, len(source.bounds) - 1)
     if key not in source.kept:
         layouts = list(_layouts(source.bounds, *key))
         height = max(int(layout.bounds[-1]) for layout in layouts)
@@ -110,6 +112,7 @@ class Lattice:
             self.repeats[:] = source.columns["sample_weight"][first + layout.bounds[:-1]]
         self.log_likelihoods = np.zeros(n_sequences)  # less each step's best score
         self.unsafe = np.zeros(n_sequences, np.int64)
+        self.any_unsafe = False
         self.best_scores: list[float] = []
 
     @property
@@ -126,7 +129,8 @@ class Lattice:
     def forward(self) -> None:
         self._emit_into(self.cells, markov.exponentiate)
         self._run(markov.forward, self.packed.linear)
-        if self.unsafe.any():
+        self.any_unsafe = bool(np.count_nonzero(self.unsafe))
+        if self.any_unsafe:
             gaps = aligned(*self.cells.shape)
             self._emit_into(gaps)
             self.log_likelihoods[self.unsafe > 0] = 0
@@ -135,7 +139,7 @@ class Lattice:
     def backward(self) -> list[Chain]:
         """Each group's expected starts and transitions."""
         flows = self._flows(markov.backward, self.packed.linear, 3) * self.packed.chain.transitions
-        if self.unsafe.any():
+        if self.any_unsafe:
             flows += self._flows(markov_logs.backward, self.packed.logarithms, 2 * _EXPONENTIAL)
         starts = self.values[self.layout.bounds[:-1]] * self.repeats[:, None]
         return [

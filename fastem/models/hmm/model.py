@@ -75,11 +75,11 @@ class HiddenMarkov:
         stages = (*(plan.density if missing else ()), *_POSTERIORS, *plan.accumulate)
         for lattice in lattices(source, chain, functools.partial(self._emit, plan, missing)):
             lattice.forward()
-            _require_possible(lattice)
+            totals = _require_possible(lattice)
             for batch, group, total, counts in zip(
                 lattice.batches,
                 lattice.layout.groups,
-                lattice.totals(),
+                totals,
                 lattice.backward(),
                 strict=True,
             ):
@@ -91,10 +91,8 @@ class HiddenMarkov:
         return HMMParameters(self._next_chain(statistics.chain, params.chain), states)
 
     def _next_chain(self, counts: Chain, previous: Chain) -> Chain:
-        return Chain._make(
-            old if name in self.fixed else estimate(count, old)
-            for name, count, old in zip(Chain._fields, counts, previous, strict=True)
-        )
+        found = Chain.of(estimate(counts.stacked, previous.stacked))
+        return found._replace(**{name: getattr(previous, name) for name in self.fixed})
 
     def n_flaws(self, params: HMMParameters) -> int:
         return self.mixture.n_flaws(params.states)
@@ -115,23 +113,14 @@ class HiddenMarkov:
     ) -> HMMParameters:
         k = len(params.chain.initial)
         shares = vector[: k + k * k].reshape(k + 1, k) ** 2
-        shares = shares * (np.vstack(params.chain) > 0)
+        counts = Chain.of(shares * (params.chain.stacked > 0))
         states = self.mixture.decode(vector[k + k * k :], like.states, params.states)
-        return HMMParameters(self._next_chain(Chain(shares[0], shares[1:]), params.chain), states)
+        return HMMParameters(self._next_chain(counts, params.chain), states)
 
     def metric(self, statistics: HMMStatistics, params: HMMParameters) -> np.ndarray:
         k = len(params.chain.initial)
         return np.concatenate(
             [np.full(k + k * k, 2.0), self.mixture.metric(statistics.states, params.states)]
-        )
-
-    def blend(
-        self, old: HMMStatistics, old_scale: float, new: HMMStatistics, new_scale: float
-    ) -> HMMStatistics:
-        pairs = zip(old.chain, new.chain, strict=True)
-        chain = Chain._make(a * old_scale + b * new_scale for a, b in pairs)
-        return HMMStatistics(
-            chain, self.mixture.blend(old.states, old_scale, new.states, new_scale)
         )
 
     def log_likelihood(self, params: HMMParameters, source: Sequences) -> float:
