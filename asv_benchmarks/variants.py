@@ -66,11 +66,13 @@ COSTS: dict[str, dict[str, Callable[[], Fit]]] = {
 }
 
 
-def _converged(X: np.ndarray, k: int) -> Fit:
+def _converged(X: np.ndarray, k: int, **options: Any) -> Fit:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return passes_from(fastem.GaussianMixture(k, max_iter=15, random_state=0).fit(X), X)
+        model = fastem.GaussianMixture(k, max_iter=15, random_state=0, **options).fit(X)
+    return passes_from(model, X)
 
 
+_DIAGONAL = {"covariance_type": "diag"}
 SKIPPING: dict[str, dict[str, Callable[[], Fit]]] = {
     "100,000 x 32, k=32": {
         "overlapping": lambda: _started(gaussian_mixture(100_000, 32, 32), 32),
@@ -79,6 +81,12 @@ SKIPPING: dict[str, dict[str, Callable[[], Fit]]] = {
     "100,000 x 64, k=32": {
         "overlapping": lambda: _started(gaussian_mixture(100_000, 64, 32), 32),
         "image patches": lambda: _converged(real_data.camera_patches(side=8), 32),
+    },
+    "100,000 x 40, k=64, diag": {
+        "overlapping": lambda: _started(gaussian_mixture(100_000, 40, 64), 64, **_DIAGONAL),
+        "separated": lambda: _converged(
+            gaussian_mixture(100_000, 40, 64, spread=10), 64, **_DIAGONAL
+        ),
     },
 }
 

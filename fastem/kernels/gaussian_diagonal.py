@@ -5,7 +5,7 @@ Rows are centred on each component before they are squared, so nothing cancels.
 
 import functools
 
-from fastem.kernels.grid import add_totals, filled, lanes, vectors
+from fastem.kernels.grid import add_totals, cells, filled, lanes, vectors
 from fastem.kernels.machine import BLOCK, BLOCK_AREA, N_REGISTERS, round_up
 from fastem.kernels.stage import Buffer, Stage, Sums, Table, Tile
 from fastem.kernels.vector import registers, where
@@ -58,7 +58,10 @@ def density_stage(spherical: bool, missing: bool = False) -> Stage:
 
 
 def moments_stage(d: int, missing: bool = False) -> Stage:
-    """Adds a tile to "moments", of `moments_shape`. With ``missing``, NaN cells add nothing."""
+    """Adds a tile to "moments", of `moments_shape`. With ``missing``, NaN cells add nothing.
+
+    It passes over a tile whose first responsibility is negative: that one is done.
+    """
     return _moments(BLOCK if d > 2 else d, missing)
 
 
@@ -69,7 +72,7 @@ def _moments(span: int, missing: bool) -> Stage:
         tile: Tile, x: Buffer, scores: Buffer, centres: Table, moments: Sums
     ) -> None:
         columns, mass = vectors(x, 1), vectors(scores, 1)
-        for j in range(0, x.rows, span):
+        for j in range(0, 0 if cells(scores)[0] < 0 else x.rows, span):
             for c in range(0, centres.rows, _MOMENT_GROUP):
                 origins = registers(BLOCK_AREA, filled(mass, 0.0))
                 first = registers(BLOCK_AREA, filled(mass, 0.0))

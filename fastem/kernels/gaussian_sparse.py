@@ -1,7 +1,7 @@
-"""Full-covariance Gaussians where most responsibilities are zero: work on the other rows only.
+"""Gaussians where most responsibilities are zero: work on the other rows only.
 
-Rows are picked out of the tile into the scratch "gathered" (d rows), and the dense code does the
-arithmetic there. "picked" (1 row) holds their places in the tile.
+For covariance matrices, rows are picked out of the tile into the scratch "gathered" (d rows), and
+the dense code does the arithmetic there. "picked" (1 row) holds their places in the tile.
 """
 
 import math
@@ -12,14 +12,16 @@ from numba import types
 
 from fastem.kernels.compiler import helper, routine
 from fastem.kernels.gaussian_full import add_moments, squared_distance
-from fastem.kernels.grid import cells, filled, integers, lanes, part, vectors
+from fastem.kernels.grid import alike, by_rows, cells, filled, integers, lanes, part, vectors
 from fastem.kernels.machine import BLOCK
 from fastem.kernels.stage import Buffer, Stage, Sums, Table, Tile
-from fastem.kernels.vector import bits, count_ones, lowest_one, registers
+from fastem.kernels.transpose import copy_out
+from fastem.kernels.vector import bits, count_ones, lowest_one, registers, widen
 
 # Gathering a cell takes as long as this many multiply-adds.
 GATHER_WORK = 24
 
+_FEW_DIAGONAL = 0.2  # of all responsibilities: adding them singly is then the faster way
 _SHORT_PANEL = 2  # registers: few rows are picked, and a long panel would be mostly padding
 
 
@@ -80,6 +82,35 @@ def sparse_moments(
             own, mass = part(moments, c * height, height), vectors(row_scores, 1)
             add_moments(narrow, mass, width, part(centres, c, 1), vectors(work, 1), own)
         cells(scores)[c, 0] = -1.0
+
+
+@Stage
+def sparse_diagonal_moments(
+    tile: Tile, x: Buffer, scores: Buffer, padded_centres: Table, rows: Buffer, moments: Sums
+) -> None:
+    """If the tile starts with few responsibilities, add them one by one and mark it as done.
+
+    Vectors run across the columns here, which "rows", the centres and the sums pad to a register.
+    """
+    count = 0
+    for c in range(scores.rows):
+        count += count_ones(bits(scores[c, 0] > 0.0))
+    if count > _FEW_DIAGONAL * scores.rows * lanes(scores):
+        return
+    row, centres = vectors(by_rows(rows, x.rows), 1), vectors(padded_centres, 1)
+    copy_out(row, x, 0, tile.width)
+    sums = alike(moments, row)
+    for c in range(scores.rows):
+        for first in range(0, tile.width, lanes(scores)):
+            word = bits(scores[c, first] > 0.0)
+            while word:
+                t, word = first + lowest_one(word), word & (word - np.uint64(1))
+                mass = cells(scores)[c, t]
+                for j in range(0, row.columns, lanes(row)):
+                    z = row[t, j] - centres[c, j]
+                    sums[2 * c, j] += widen(mass * z * z)
+                    sums[2 * c + 1, j] += widen(mass * z)
+    cells(scores)[0] = -1.0
 
 
 @Stage

@@ -7,6 +7,7 @@
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -25,6 +26,9 @@ from fastem.kernels.vector import Vector, coerce, emit_halving, emit_totals
 # `stride` and `step` are the bytes between rows and between columns. Only the kernels that read
 # and write the caller's arrays look at `step` and at `code`, which names the element type.
 FIELDS = ("address", "stride", "step", "code", "rows", "columns")
+READABLE = tuple(map(np.dtype, ("f8", "f4", "i8", "u1", "i4", "i2", "i1", "u2", "u4", "u8")))
+TYPE_CODES = {dtype: code for code, dtype in enumerate(READABLE)}
+TYPE_CODES[np.dtype(bool)] = TYPE_CODES[np.dtype("u1")]
 
 
 class Grid(types.Type):
@@ -114,6 +118,12 @@ def vectors(_: Any, grid: Any, n_registers: Any) -> Any:
 
 
 @intrinsic
+def alike(_: Any, grid: Any, other: Any) -> Any:
+    """The same memory, as many columns at a time as in ``other``."""
+    return Grid(grid.dtype, other.lanes)(grid, other), _unchanged
+
+
+@intrinsic
 def lanes(_: Any, grid: Any) -> Any:
     """The number of columns that one item covers."""
     return types.int64(grid), lambda context, *_: context.get_constant(types.int64, grid.lanes)
@@ -163,6 +173,20 @@ def part(_: Any, grid: Any, first: Any, n_rows: Any) -> Any:
         return view._getvalue()
 
     return grid(grid, types.int64, types.int64), generate
+
+
+@intrinsic
+def by_rows(_: Any, buffer: Any, n_columns: Any) -> Any:
+    """A buffer's memory with the sides exchanged: a row of the tile is then one run of cells."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        view = cgutils.create_struct_proxy(buffer)(context, builder, value=values[0])
+        view.stride = builder.mul(view.rows, view.step)
+        view.rows, view.columns = view.columns, values[1]
+        view.code = view.code.type(TYPE_CODES[np.dtype(buffer.dtype.name)])
+        return view._getvalue()
+
+    return buffer(buffer, types.int64), generate
 
 
 @intrinsic(prefer_literal=True)

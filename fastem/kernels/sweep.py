@@ -19,10 +19,9 @@ from numba.extending import intrinsic
 
 from fastem.kernels import threads
 from fastem.kernels.compiler import compile_callback
-from fastem.kernels.grid import FIELDS, Grid, view
+from fastem.kernels.grid import FIELDS, TYPE_CODES, Grid, view
 from fastem.kernels.machine import PANEL_BYTES, REGISTER_BYTES, round_up
 from fastem.kernels.stage import BUFFER, MAX_OPERANDS, SUMS, TABLE, Stage, Tile
-from fastem.kernels.transpose import TYPE_CODES
 from fastem.kernels.vector import registers
 
 # A tile's buffers aim at the first-level cache, but hold enough rows to pay for the horizontal
@@ -46,7 +45,11 @@ _N_FIELDS = len(FIELDS)
 _MAX_NAMES = 48
 _GRID_CELLS = _MAX_NAMES * _N_FIELDS
 _CALL_SIZE = 2 + MAX_OPERANDS
-_FIRST_ROW, _ARRAYS = 12, 15  # places in a job
+
+# Places in a job: the program, this call's memory, its rows, and then the fields of each array.
+_CALLS, _N_CALLS, _OPERANDS, _N_OPERANDS, _ITEMSIZE, _N_SUMS, _BUFFER_ROWS = range(7)
+_TILE_ROWS, _STRIDE, _TABLES, _BUFFERS, _SUMS = range(7, 12)
+_FIRST_ROW, _BLOCK_ROWS, _N_ROWS, _ARRAYS = range(12, 16)
 
 
 @intrinsic
@@ -74,14 +77,14 @@ def _call_stage(_: Any, calls: Any, stage: Any, tile: Any, grids: Any) -> Any:
 
 
 def _sweep_block(job: Any, block: int, thread: int) -> None:
-    calls = view(np.int64, job[0], job[1], _CALL_SIZE)
-    operands = view(np.int64, job[2], job[3], 4)  # kind, offset, rows, columns
-    itemsize, n_sums, buffer_rows, tile_rows, stride = job[4], job[5], job[6], job[7], job[8]
-    tables = job[9]
-    buffers = job[10] + thread * buffer_rows * stride
-    own_sums = job[11] + block * n_sums * 8
-    first = job[_FIRST_ROW] + block * job[13]
-    end = min(first + job[13], job[14])
+    calls = view(np.int64, job[_CALLS], job[_N_CALLS], _CALL_SIZE)
+    operands = view(np.int64, job[_OPERANDS], job[_N_OPERANDS], 4)  # kind, offset, rows, columns
+    itemsize, n_sums, tables = job[_ITEMSIZE], job[_N_SUMS], job[_TABLES]
+    tile_rows, stride = job[_TILE_ROWS], job[_STRIDE]
+    buffers = job[_BUFFERS] + thread * job[_BUFFER_ROWS] * stride
+    own_sums = job[_SUMS] + block * n_sums * 8
+    first = job[_FIRST_ROW] + block * job[_BLOCK_ROWS]
+    end = min(first + job[_BLOCK_ROWS], job[_N_ROWS])
 
     grids = registers(_GRID_CELLS, 0)
     for number in range(operands.rows):

@@ -11,15 +11,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastem.kernels.grid import FIELDS, emit_prefetch
+from fastem.kernels.grid import FIELDS, READABLE, TYPE_CODES, emit_prefetch
 from fastem.kernels.machine import CACHE_LINE, REGISTER_BYTES
 from fastem.kernels.vector import joined, shuffle
 
-_READABLE = tuple(map(np.dtype, ("f8", "f4", "i8", "u1", "i4", "i2", "i1", "u2", "u4", "u8")))
-_WRITABLE = _READABLE[:3]
-_COMMON = _READABLE[:4]  # worth the compile time of vector loops
-TYPE_CODES = {dtype: code for code, dtype in enumerate(_READABLE)}
-TYPE_CODES[np.dtype(bool)] = TYPE_CODES[np.dtype("u1")]
+_WRITABLE = READABLE[:3]
+_COMMON = READABLE[:4]  # worth the compile time of vector loops
 
 _I64 = ir.IntType(64)
 
@@ -163,5 +160,5 @@ def _copier(dtypes: tuple[np.dtype, ...], inward: bool) -> Any:
     return intrinsic(copy)
 
 
-copy_in = _copier(_READABLE, inward=True)
+copy_in = _copier(READABLE, inward=True)
 copy_out = _copier(_WRITABLE, inward=False)

@@ -197,6 +197,27 @@ def test_skipped_work_changes_nothing(d, k, spread, dtype, limit):
     assert max(fastem.validate(model, X, sample_weight=weights).values()) < limit
 
 
+@pytest.mark.parametrize("kind", ["diag", "spherical"])
+@pytest.mark.parametrize(("d", "k", "spread"), [(16, 16, 0.2), (17, 19, 3), (41, 24, 2)])
+@pytest.mark.parametrize(("dtype", "limit"), [(np.float64, 1e-11), (np.float32, 1e-4)])
+def test_skipped_sums_change_nothing_without_matrices(kind, d, k, spread, dtype, limit):
+    X, labels = clusters(6_003, d, k, spread=spread)
+    rare = (labels > 0) | (np.arange(len(X)) < 10 * k)
+    X, labels = X[rare].astype(dtype), labels[rare]
+    model = GaussianMixture(k, covariance_type=kind, max_iter=0).fit(X, init_labels=labels)
+    weights = np.random.default_rng(0).integers(0, 3, len(X))
+    assert max(fastem.validate(model, X, sample_weight=weights).values()) < limit
+
+
+@pytest.mark.parametrize("d", [3, 64, 65, 130])
+def test_given_precisions_come_back_with_their_inverses(d):
+    X, _ = clusters(4 * d, d, 2)
+    precisions = np.array([np.cov(X.T), np.cov(X[::2].T)])
+    model = GaussianMixture(max_iter=0, **start(X, 2) | {"precisions_init": precisions}).fit(X)
+    assert_allclose(model.precisions_, precisions, atol=1e-12 * precisions.max())
+    assert_allclose(model.covariances_ @ precisions, [np.eye(d)] * 2, atol=1e-10)
+
+
 def test_separated_clusters_take_the_bounded_density():
     X, labels = clusters(12_003, 33, 12, spread=2)
     family, params = GaussianMixture(12, max_iter=0).fit(X, init_labels=labels)._import()

@@ -63,13 +63,14 @@ class GaussianFamily(Family):
     def replan(
         self, components: Gaussians, plan: Plan, counts: np.ndarray, averages: Moments
     ) -> Plan | None:
-        dense = pruning.unpruned(plan, counts)
-        return plans.recentred(dense or plan, averages, self.floor.variances) or dense
+        dense = pruning.dense(plan)
+        again = plans.recentred(dense, averages, self.floor.variances)
+        return again or (dense if pruning.may_matter(plan, counts) else None)
 
     def pruned(
         self, components: Gaussians, log_weights: np.ndarray, plan: Plan, n_rows: int
     ) -> Plan:
-        return pruning.pruned(components, log_weights, plan, n_rows)
+        return plan if self.missing else pruning.pruned(components, log_weights, plan, n_rows)
 
     def neutral(self) -> Gaussians:
         assert self.overall is not None

@@ -133,6 +133,11 @@ def _tied(operands: dict[str, Any], weights: np.ndarray, dtype: np.dtype) -> Pla
     return Plan((load, products.centre), density, accumulate, operands, dtype, work)
 
 
+def is_whitened(plan: Plan) -> bool:
+    """Whether this is the quick plan for a shared covariance."""
+    return "origin" in plan.operands
+
+
 def _centres(plan: Plan) -> np.ndarray:
     """The points about which the kernels summed, rounded as they saw them."""
     centres = plan.operands.get("origin", plan.operands["centres"])

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from fastem.families.base import EMPTY_SHARE, FLOAT32, FLOAT64, Plan
+from fastem.families.gaussian import plans
 from fastem.families.gaussian.values import Gaussians, precision_diagonals
-from fastem.kernels import assignment, gaussian_sparse, products
-from fastem.kernels.machine import PANEL_BYTES
+from fastem.kernels import assignment, gaussian_diagonal, gaussian_sparse, products
+from fastem.kernels.machine import BLOCK, PANEL_BYTES, REGISTER_BYTES, round_up
 
 _MIN_COLUMNS = 12  # below this, gathering a row costs more than it saves
+_MIN_DIAGONAL = 16  # columns, and components
 _MIN_ROWS = 2048
 _TOLERATED = {FLOAT32: 1e-4, FLOAT64: 1e-11}  # of a component's count
 
@@ -33,18 +35,37 @@ def pruned(gaussians: Gaussians, log_weights: np.ndarray, plan: Plan, n_rows: in
     k, d = gaussians.means.shape
     if d < _MIN_COLUMNS or n_rows < _MIN_ROWS or k == 1:
         return plan
-    if len(plan.accumulate) > 1 or gaussians.factors.ndim == 2:  # not the plain full kernels
+    diagonal = gaussians.factors.ndim == 2
+    if plans.is_whitened(plan) or (diagonal and min(k, d) < _MIN_DIAGONAL):
         return plan
     shares = np.exp(log_weights - log_weights.max())
     shares /= shares.sum()
     cutoffs = np.log(np.finfo(plan.dtype).eps * np.maximum(shares, 1e-12))
-    operands = plan.operands | {"cutoffs": cutoffs, "picked": 1, "gathered": d, "dense": plan}
+    operands = plan.operands | {"cutoffs": cutoffs, "dense": plan}
+    if diagonal:
+        return _diagonal(plan._replace(operands=operands))
+    operands |= {"picked": 1, "gathered": d}
     plan = plan._replace(
         accumulate=(gaussian_sparse.sparse_moments, *plan.accumulate), operands=operands
     )
     if n_rows < _MIN_ROWS_PER_COMPONENT * k or k * k * d > _MAX_TABLE_CELLS:
         return plan
     return _with_bounds(gaussians, shares, plan)
+
+
+def _diagonal(plan: Plan) -> Plan:
+    """Only the sums are skipped: a bound on the density would cost half as much as the density."""
+    k, d = plan.operands["centres"].shape
+    width = round_up(d, max(BLOCK, REGISTER_BYTES // plan.dtype.itemsize))
+    centres = np.zeros((k, width))
+    centres[:, :d] = plan.operands["centres"]
+    more = {
+        "padded_centres": centres,
+        "rows": width,
+        "moments": gaussian_diagonal.moments_shape(k, width),
+    }
+    accumulate = (gaussian_sparse.sparse_diagonal_moments, *plan.accumulate)
+    return plan._replace(accumulate=accumulate, operands=plan.operands | more)
 
 
 def _with_bounds(gaussians: Gaussians, shares: np.ndarray, plan: Plan) -> Plan:
@@ -84,10 +105,15 @@ def _with_bounds(gaussians: Gaussians, shares: np.ndarray, plan: Plan) -> Plan:
     )
 
 
-def unpruned(plan: Plan, counts: np.ndarray) -> Plan | None:
-    """The dense plan, if a component shrank so fast that what was left out might matter to it."""
+def dense(plan: Plan) -> Plan:
+    """The plan as it was before any pruning."""
+    original: Plan = plan.operands.get("dense", plan)
+    return original
+
+
+def may_matter(plan: Plan, counts: np.ndarray) -> bool:
+    """Whether a component shrank so fast that what was left out might matter to it."""
     if "dense" not in plan.operands:
-        return None
+        return False
     shares = np.maximum(counts / counts.sum(), EMPTY_SHARE)
-    at_risk = np.exp(plan.operands["cutoffs"]) > _TOLERATED[plan.dtype] * shares
-    return plan.operands["dense"] if at_risk.any() else None
+    return bool((np.exp(plan.operands["cutoffs"]) > _TOLERATED[plan.dtype] * shares).any())
