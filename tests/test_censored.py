@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, optimize, special, stats
+from sklearn.exceptions import ConvergenceWarning
 
 import fastem
 from fastem import CensoredMixture, CollapseWarning
@@ -155,6 +156,38 @@ def test_most_of_the_population_is_hidden(fixed):
     assert model.score(X) == pytest.approx(best, abs=2e-5)
     for name in fixed:
         assert_allclose(getattr(model, f"{name}_"), getattr(model, f"{name}_init"), rtol=1e-14)
+
+
+@pytest.mark.parametrize("mean", [0, -30])
+def test_a_numeric_tol_takes_no_short_em_step_for_the_end(mean):
+    values = stats.truncnorm(2, INF).rvs(400, random_state=np.random.default_rng(1))
+    X = np.column_stack([values, values])
+    model = CensoredMixture(truncation=(2, None), means_init=[mean], sigmas_init=[2])
+    best = model.set_params(weights_init=[1]).fit(X).score(X)
+    model.set_params(algorithm="accelerated", tol=1e-5 if mean else 1e-10).fit(X)
+    assert model.converged_
+    assert model.score(X) == pytest.approx(best, abs=1e-3 if mean else 1e-5)
+
+
+def two_rates_after(start, seed):
+    rng = np.random.default_rng(seed)
+    values = start + np.r_[rng.exponential(0.5, 400), rng.exponential(3, 400)]
+    model = CensoredMixture(2, distribution="exponential", truncation=(start, None), random_state=0)
+    return model, np.column_stack([values, values])
+
+
+def test_a_climb_that_reaches_the_top_meets_any_tol():
+    model, X = two_rates_after(3, seed=1)
+    assert model.set_params(algorithm="accelerated", tol=1e-16).fit(X).converged_
+
+
+@pytest.mark.parametrize("options", [{}, {"algorithm": "accelerated", "tol": 1e-8, "n_init": 1}])
+def test_a_climb_that_is_blocked_has_not_converged(options):
+    model, X = two_rates_after(30, seed=0)  # the slow component has e⁻⁵⁰ of the population
+    with pytest.warns(ConvergenceWarning, match="did not converge"):
+        model.set_params(**options).fit(X)
+    assert not model.converged_
+    assert model.n_iter_ < 100
 
 
 @pytest.mark.parametrize("seed", [1, 4, 12])

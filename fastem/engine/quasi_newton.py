@@ -1,5 +1,6 @@
 """BFGS on the objective itself, for models in which so much is missing that EM stands still."""
 
+import dataclasses
 import math
 from collections import deque
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ _WITNESSES = 3  # passes that must agree that little remains
 _CAUTION = 1000  # BFGS overrates the curvature in directions that it has not yet explored
 _SUFFICIENT = 1e-4  # of the gain that the slope promises
 _ROUNDING = 1e-13
+_NEGLIGIBLE = 1e-8  # a gain that rounding may keep every step from reaching
 _LONGEST_STEP = 2.0
 
 
@@ -35,17 +37,21 @@ def quasi_newton(
 ) -> Iterator[Step]:
     """Climb from a point, given a guess at the diagonal of minus the Hessian.
 
-    The objective never falls: a pass that would lower it repeats the best point so far.
+    The objective never falls: a pass that would lower it repeats the best point so far. The
+    steps end if the slope promises a gain that none of them can reach, as against a bound.
     """
     inverse, length = np.diag(1 / curvatures), 1.0
     estimates: deque[float] = deque([math.inf], _WITNESSES)
     while True:
         direction = np.einsum("ij,j->i", inverse, gradient)
-        length = min(length, _LONGEST_STEP / max(np.abs(direction).max(), 1e-300))
-        step = length * direction
+        full_length = min(1.0, _LONGEST_STEP / max(np.abs(direction).max(), 1e-300))
+        length = min(length, full_length)
+        step, is_short = length * direction, length < full_length
         promised = float(gradient @ step)
         if not promised > _ROUNDING * (1 + abs(point.objective)):
-            yield Step(point, 0.0)
+            if not promised <= length * _NEGLIGIBLE:
+                return
+            yield Step(dataclasses.replace(point), 0.0)  # a step of length 0, not a failed one
             continue
         try:
             trial, slope = coordinates.evaluate(vector + step)
@@ -62,7 +68,7 @@ def quasi_newton(
             length /= 2
         expected = float(np.einsum("i,ij,j", gradient, inverse, gradient)) / 2
         estimates.append(max(gain, _CAUTION * expected))
-        yield Step(point, max(estimates))
+        yield Step(point, max(estimates), is_short=is_short)
 
 
 def _updated(inverse: np.ndarray, step: np.ndarray, change: np.ndarray, bend: float) -> Any:

@@ -14,8 +14,10 @@ class Step(NamedTuple):
     point: Point
     remaining: float | None = None  # the gain still to come, if the scheme can tell
     memory: Any = None  # lets the scheme go on from this point on other rows
+    is_short: bool = False  # it was held back, so a small gain is no sign of the top
 
 
+# It ends only if it is blocked: there is more to gain, and no step that it may take.
 Scheme = Callable[[Model, Source, Any], Iterator[Step]]
 Rule = Callable[["Run"], bool]
 Observer = Callable[["Run"], Any]  # a true result stops the run
@@ -35,7 +37,7 @@ class Run:
         self.model, self.source, self.start = model, source, start
         self.history = list(history)  # the objective of each pass, after any from an earlier fit
         self.n_passes = 0
-        self.converged = self.stopped = False
+        self.converged = self.stopped = self.blocked = False
         self.step: Step | None = None
         self.previous: Step | None = None
         self._steps = scheme(model, source, start)
@@ -43,8 +45,11 @@ class Run:
     def advance(self, rule: Rule, max_passes: int, observer: Observer | None = None) -> "Run":
         self.converged = self.step is not None and rule(self)
         while not (self.converged or self.stopped) and self.n_passes < max_passes:
-            self.previous, self.step = self.step, next(self._steps)
-            self.history.append(self.step.point.objective)
+            if (step := next(self._steps, None)) is None:
+                self.blocked = True
+                break
+            self.previous, self.step = self.step, step
+            self.history.append(step.point.objective)
             self.n_passes += 1
             self.converged = rule(self)
             self.stopped = observer is not None and bool(observer(self))
@@ -70,17 +75,20 @@ class Run:
 
 def last_step_below(tol: float) -> Rule:
     """scikit-learn's rule. A pass whose proposal was turned down is no step."""
-    return lambda run: (
-        len(run.history) > 1
-        and abs(run.history[-1] - run.history[-2]) < tol
-        and (run.previous and run.previous.point) is not (run.step and run.step.point)
-    )
+
+    def rule(run: Run) -> bool:
+        if not (len(run.history) > 1 and abs(run.history[-1] - run.history[-2]) < tol):
+            return False
+        assert run.step is not None
+        return not (run.step.is_short or (run.previous and run.previous.point is run.step.point))
+
+    return rule
 
 
 def remaining_gain_below(tol: float) -> Rule:
     def rule(run: Run) -> bool:
         assert run.step is not None
-        point, remaining, _ = run.step
+        point, remaining = run.step.point, run.step.remaining
         if remaining is None:
             remaining = extrapolate_gain(run.history)
         if not remaining < tol:

@@ -224,7 +224,7 @@ class Search:
             run = self._advance(self._begin(start), _FIRST_PASSES)
             while holder.rank[0] == 0 and (deficit := goal - run.objective) > 0:
                 pace = run.history[-1] - run.history[max(0, run.n_passes - 3)]
-                hopeless = run.converged or deficit > 4 * pace
+                hopeless = run.converged or run.blocked or deficit > 4 * pace
                 if hopeless or run.n_passes >= min(_TRIAL_PASSES, self.schedule.max_iter):
                     return None
                 self._advance(run, run.n_passes + 2)

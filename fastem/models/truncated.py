@@ -41,11 +41,11 @@ def through_truncation(
         if not is_hidden or model.n_flaws(point.params):
             yield step
             continue
-        yield step._replace(remaining=math.inf)
-        if n_passes >= _EM_PASSES or (step.remaining or math.inf) < _EM_SETTLED:
+        yield step._replace(remaining=math.inf, is_short=True)
+        if n_passes >= _EM_PASSES or (step.remaining is not None and step.remaining < _EM_SETTLED):
             break
     point, sums = _sweep(model, source, point.params)
-    yield Step(point, math.inf)
+    yield Step(point, math.inf, is_short=True)
     kind = _Exponential if isinstance(model.family, CensoredExponential) else _Normal
     natural = kind.about(model, source, point.params, sums)
     vector = natural.vector()
