@@ -314,6 +314,23 @@ def test_rows_that_say_nothing_change_nothing():
     assert_allclose(first.predict_proba(padded[-2:]), [first.weights_] * 2)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("distribution", "truncation", "row"),
+    [
+        ("normal", None, [-INF, INF]),
+        ("normal", (0.3, 8.0), [np.nan, INF]),
+        ("normal", "columns", [np.nan, np.nan, 0, 10]),
+        ("exponential", None, [0, INF]),
+        ("lognormal", None, [0, np.nan]),
+    ],
+)
+def test_a_batch_that_says_nothing_is_passed_over(distribution, truncation, row):
+    model = started(distribution, truncation=truncation).fit(observed(distribution, truncation)[0])
+    before = pickle.dumps(model)
+    assert pickle.dumps(model.partial_fit([row])) == before
+
+
 @each_distribution
 @pytest.mark.parametrize("algorithm", ["hard", "stochastic", "online"])
 def test_other_algorithms_come_close(distribution, algorithm):

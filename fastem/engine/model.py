@@ -5,7 +5,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from fastem.exceptions import FitError
 from fastem.sources import Source
+
+
+class NothingObservedError(FitError):
+    """An E-step found no row with both weight and an observed value."""
 
 
 class Model(Protocol):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastem.engine.acceleration import accelerated
-from fastem.engine.model import OnlineModel, Point
+from fastem.engine.model import NothingObservedError, OnlineModel, Point
 from fastem.engine.run import Step
 from fastem.sources import ArraySource, Batch, Random, Source
 
@@ -74,18 +74,24 @@ class Learner:
                 size = span if self.memory.recent is None else span / 2
                 size = left // max(1, round(left / size))
                 batch = Batch(pool.take(slice(start, start := start + size)))
-                total += 0.0 if _is_blank(batch) else self._step(batch, span)
+                total += self._step(batch, span)
         return total / source.total_weight
 
     def _step(self, batch: Batch, span: float) -> float:
+        """Learn from a mini-batch, unless it says nothing, and return its total objective."""
         average, seen, n_seen, recent = self.memory
-        weight, n_rows = float(batch.weights.sum(dtype=np.float64)), len(batch.X)
+        weight, n_rows = batch.total_weight(), len(batch.X)
+        if not weight:
+            return 0.0
         columns, mass = batch.columns, weight
         old_mass, new_mass = seen, seen + weight
         if self.whole is not None:  # at the whole's weight, a prior pulls as it does in batch EM
             mass = old_mass = new_mass = self.whole.total_weight
             columns = columns | {"sample_weight": batch.weights * np.float64(mass / weight)}
-        new, objective = self.model.e_step(self.params, ArraySource(columns), 1 + int(n_seen))
+        try:
+            new, objective = self.model.e_step(self.params, ArraySource(columns), 1 + int(n_seen))
+        except NothingObservedError:
+            return 0.0
 
         def towards(old: Any, step: float) -> Any:
             scales = (1 - step) * new_mass / old_mass, step * new_mass / mass
@@ -98,14 +104,6 @@ class Learner:
         self.memory = Memory(average, seen + weight, n_seen + n_rows, recent)
         self.params = self.model.m_step(recent, self.params)
         return objective * weight
-
-
-def _is_blank(batch: Batch) -> bool:
-    """Whether no row has both weight and an observed cell."""
-    heaviest = batch.weights.argmax()
-    if batch.weights[heaviest] and not np.isnan(batch.X[heaviest]).all():
-        return False
-    return not batch.weights[~np.isnan(batch.X).all(axis=1)].any()
 
 
 def online(

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.spatial.distance import pdist
 from scipy.special import xlogy
 
+from fastem.engine.model import NothingObservedError
 from fastem.exceptions import FitError
 from fastem.families.base import EMPTY_SHARE, FLOAT32, FLOAT64, Family, Plan, Sums, per_component
 from fastem.kernels import assignment, transfer
@@ -93,6 +94,8 @@ class Mixture:
             density = () if starting and not family.missing else plan.density
             stages = (*density, *rule, assignment.count, *plan.accumulate)
             sums = source.reduce(functools.partial(self._sweep_to_fit, plan, stages, key))
+            if not sums["total_weight"].item():
+                raise NothingObservedError("No row of X has both weight and an observed value.")
             if plan.dtype == FLOAT32:  # any sum can overflow. In float64 the survey ruled that out.
                 if not all(np.isfinite(values).all() for values in sums.values()):
                     plan = self._plan(params, FLOAT64, family.missing)

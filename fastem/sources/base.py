@@ -39,6 +39,10 @@ class Batch(NamedTuple):
         given = self.columns.get("sample_weight")
         return np.ndarray(len(self.X), buffer=_ONE, strides=(0,)) if given is None else given
 
+    def total_weight(self) -> float:
+        given = self.columns.get("sample_weight")
+        return float(len(self.X) if given is None else given.sum(dtype=np.float64))
+
     def take(self, rows: slice | np.ndarray) -> dict[str, np.ndarray]:
         return {name: values[rows] for name, values in self.columns.items()}
 
@@ -123,7 +127,7 @@ class Source(abc.ABC):
 
     @functools.cached_property
     def total_weight(self) -> float:
-        return float(self.reduce(_weight_of) if self.weighted else self.n_rows)
+        return float(self.reduce(Batch.total_weight) if self.weighted else self.n_rows)
 
     def select(self, choose: Callable[[Batch], tuple[np.ndarray, np.ndarray]]) -> Batch:
         """The rows that ``choose(piece)`` names, with the new weights that it gives them."""
@@ -180,12 +184,8 @@ class Source(abc.ABC):
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
-def _weight_of(batch: Batch) -> float:
-    return float(batch.weights.sum(dtype=np.float64))
-
-
 def _piece_weights(batch: Batch) -> list[tuple[int, float]]:
-    return [(piece.first, _weight_of(piece)) for piece in batch.pieces()]
+    return [(piece.first, piece.total_weight()) for piece in batch.pieces()]
 
 
 def _chosen(choose: Callable[[Batch], Any], batch: Batch) -> list[dict[str, np.ndarray]]:

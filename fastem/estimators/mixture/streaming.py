@@ -90,7 +90,7 @@ class Streaming(Fitting):
             functools.partial(_rarity, model.n_parameters),
         )
         objective = learner.learn(source, np.random.default_rng(int(memory.n_rows)))
-        if learner.memory is memory:  # every cell was missing
+        if learner.memory is memory:  # nothing was observed
             return
         memory, dtype = learner.memory, FLOAT32 if self._is_float32() else FLOAT64
         self._export(model.m_step(memory.statistics, learner.params), model, dtype)
