@@ -126,6 +126,20 @@ def test_online_em_equals_that_in_memory():
     assert_same_fit(fits[0].partial_fit(X), fits[1].partial_fit(da.from_array(X, 7000)))
 
 
+def test_reading_some_rows_computes_only_their_chunks():
+    X, computed = np.arange(50.0)[:, None], []
+
+    def spy(block, block_id):
+        computed.append(block_id[0])
+        return block
+
+    rows = da.from_array(X, ((10, 0, 10, 10, 10, 10), 1)).map_blocks(spy, meta=X[:0])
+    with dask.config.set(scheduler="synchronous"):
+        batch = DaskSource.aligning({"X": rows}).read([slice(8, 12), slice(14, 20), slice(40, 41)])
+    assert_array_equal(batch.X, X[np.r_[8:12, 14:20, 40]])
+    assert set(computed) - {1} == {0, 2, 5}
+
+
 def test_tasks_use_one_thread():
     source = DaskSource.aligning({"X": da.ones((10, 1), chunks=5)})
     with threads.team(2), dask.config.set(scheduler="synchronous"):

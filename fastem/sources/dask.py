@@ -100,17 +100,17 @@ class DaskSource(Source):
     def _tails(self) -> dict[str, tuple]:
         return {name: values.shape[1:] for name, values in self.columns.items()}
 
-    def _tasks(self, function: Callable[[Batch], Any]) -> list[Any]:
+    def _tasks(self, function: Callable[[Batch], Any], chunks: list[tuple]) -> list[Any]:
         """For each chunk a list: of the function's result, or of nothing if it has no rows."""
         job = dask.delayed(functools.partial(_apply, function, self._tails), traverse=False)
         call = dask.delayed(_call, pure=False)
-        return [call(job, *chunk) for chunk in self._chunks]
+        return [call(job, *chunk) for chunk in chunks]
 
     def map(self, function: Callable[[Batch], T]) -> Iterable[T]:
-        return _results(self._tasks(function))
+        return _results(self._tasks(function, self._chunks))
 
     def reduce(self, function: Callable[[Batch], T]) -> T:
-        tasks, merged = self._tasks(function), dask.delayed(_merged, pure=False)
+        tasks, merged = self._tasks(function, self._chunks), dask.delayed(_merged, pure=False)
         while len(tasks) > _FAN_IN:
             tasks = [merged(*tasks[i : i + _FAN_IN]) for i in range(0, len(tasks), _FAN_IN)]
         return functools.reduce(merge, _results(tasks))
@@ -132,8 +132,12 @@ class DaskSource(Source):
         return DaskSource.aligning(self.columns | columns)
 
     def read(self, runs: list[slice]) -> Batch:
-        parts = self.map(functools.partial(_rows_in, runs))
-        return Batch.joined(list(parts))
+        ends, wanted = np.cumsum(self._sizes), np.zeros(len(self._sizes), bool)
+        for run in runs:
+            first, last = np.searchsorted(ends, [run.start, run.stop - 1], side="right")
+            wanted[first : last + 1] = True
+        chunks = list(itertools.compress(self._chunks, wanted))
+        return Batch.joined(_results(self._tasks(functools.partial(_rows_in, runs), chunks)))
 
     def pinned(self) -> "DaskSource":
         """A cluster keeps the chunks, and spills what does not fit. Local schedulers cannot."""
