@@ -10,7 +10,7 @@ from fastem.estimators.base import Callback, public
 from fastem.estimators.experts_state import ExpertsState
 from fastem.estimators.mixture.uncertainty import Uncertainty
 from fastem.inference import criteria
-from fastem.models.experts import from_inputs
+from fastem.models.experts.prediction import from_inputs
 from fastem.models.mixture import BEST, SOFT
 
 

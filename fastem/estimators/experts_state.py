@@ -13,12 +13,10 @@ from fastem.families.experts.family import ExpertFamily, refuse_bad_responses
 from fastem.families.experts.gate import GatedFamily
 from fastem.families.experts.values import Experts, Frame
 from fastem.families.survey import Survey, refuse_missing, survey
-from fastem.models.experts import (
-    ExpertStarts,
-    GatedMixture,
-    from_inputs,
-    measure,
-)
+from fastem.models.experts.frame import measure
+from fastem.models.experts.model import GatedMixture
+from fastem.models.experts.prediction import from_inputs
+from fastem.models.experts.starts import ExpertStarts
 from fastem.models.mixture import Mixture, MixtureParameters
 from fastem.reference import experts as reference
 from fastem.sources import ArraySource, Batch, Random, Source

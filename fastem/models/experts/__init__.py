@@ -1,0 +1,1 @@
+"""What a mixture of experts adds to a mixture."""
