@@ -245,6 +245,25 @@ def test_partial_fit_and_pickling(gate):
     assert model.log_likelihood(X, y) / len(y) > best - 6e-3
 
 
+def test_the_gates_step_is_bounded_over_every_batch():
+    X, y, _, start = lines()
+    model = MixtureOfExperts(**start).fit(X, y).partial_fit(50 * X, 50 * y).partial_fit(X, y)
+    frame = model._import()[0].frame
+    assert_allclose(frame.extremes + frame.origins[:-1], [50 * X.min(axis=0), 50 * X.max(axis=0)])
+
+
+def test_a_fixed_gate_takes_no_newton_step(monkeypatch):
+    X, y, _, start = lines()
+    model = MixtureOfExperts(**start, fixed=["gate_coef"])
+    with monkeypatch.context() as patch:
+        patch.delattr("fastem.families.experts.gate.factorise")
+        model.fit(X, y).partial_fit(X, y)
+        assert max(fastem.validate(model, X, y).values()) < 1e-9
+    assert not model.gate_coef_.any()
+    held = model.log_likelihood(X, y)
+    assert model.set_params(fixed=()).partial_fit(X, y).log_likelihood(X, y) > held
+
+
 @each_gate
 def test_sample_then_recover(gate):
     X, y, _, start = lines(n=20_000)

@@ -13,7 +13,7 @@ from fastem.families.experts.family import ExpertFamily, refuse_bad_responses
 from fastem.families.experts.gate import GatedFamily
 from fastem.families.experts.values import Experts, Frame
 from fastem.families.survey import Survey, refuse_missing, survey
-from fastem.models.experts.frame import measure
+from fastem.models.experts.frame import measure, widened
 from fastem.models.experts.model import GatedMixture
 from fastem.models.experts.prediction import from_inputs
 from fastem.models.experts.starts import ExpertStarts
@@ -83,6 +83,13 @@ class ExpertsState(Streaming):
 
     def _calibrate(self, source: Source, found: Survey) -> Calibration:
         return measure(source, found, self.n_components)._asdict()
+
+    def _calibration(self, family: Any, params: MixtureParameters, like: Source) -> Calibration:
+        calibration = super()._calibration(family, params, like)
+        if not isinstance(family, GatedFamily):
+            return calibration
+        # The gate's step is safe only for x within the extremes.
+        return widened(Frame(**calibration), like)._asdict()
 
     def _family(self, calibration: Calibration, missing: bool, fixed: frozenset[str]) -> Any:
         return self._family_of(self.n_components, Frame(**calibration), fixed)
@@ -181,7 +188,9 @@ class ExpertsState(Streaming):
             found = levels, coef, sigmas**2, unread, unread
             if not is_gated:
                 return found
-            stepped = reference.gate_step(X, responsibilities, gate, family.frame.extremes)
+            stepped = gate
+            if "gate_coef" not in family.fixed:
+                stepped = reference.gate_step(X, responsibilities, gate, family.frame.extremes)
             return *found, stepped[1:].reshape(1, -1), unread, unread, unread
 
         return log_densities, averages

@@ -71,33 +71,39 @@ class GatedFamily(ExpertFamily):
         plan = super().plan(components, np.where(log_weights > -np.inf, 0, -np.inf), dtype, missing)
         k, p = components.coef.shape
         gate, n_pairs = self.gate(components), k * (k - 1) // 2
-        operands = plan.operands | {
-            "gate_levels": gate[:, 0],
-            "gate_slopes": gate[:, 1:],
+        operands = plan.operands | {"gate_levels": gate[:, 0], "gate_slopes": gate[:, 1:]}
+        operands |= {"ones": 1, "normaliser": 1, "normaliser_total": (1,)}
+        density, work = (LOGITS, *plan.density, *_NORMALISE), plan.row_work + k * (p + 11)
+        if "gate_coef" in self.fixed:
+            return plan._replace(density=density, operands=operands, row_work=work)
+        operands |= {
+            "surplus": k - 1,
             "surpluses": (k - 1,),
             "gradient": (round_up(k - 1), round_up(p)),
+            "rivalry": n_pairs,
             "rivalries": (n_pairs,),
             "rival_moments": gaussian_full.moments_shape(n_pairs, p),
             "no_centres": np.zeros((n_pairs, p)),
-            "normaliser_total": (1,),
         }
-        operands |= {"surplus": k - 1, "rivalry": n_pairs, "ones": 1, "normaliser": 1}
         moments = gaussian_full.moments_stage(p).using(
             scores="rivalry", centres="no_centres", moments="rival_moments"
         )
         return plan._replace(
-            density=(LOGITS, *plan.density, *_NORMALISE),
+            density=density,
             accumulate=(*plan.accumulate, *_DERIVATIVES, moments),
             operands=operands,
-            row_work=plan.row_work + k * (p + 11) + n_pairs * (p + 2) ** 2 / 4,
+            row_work=work + n_pairs * (p + 2) ** 2 / 4,
         )
 
     def averages(self, components: Experts, plan: Plan, counts: np.ndarray, sums: Sums) -> Any:
+        fits = super().averages(components, plan, counts, sums)
+        before = self.gate(components)[1:].reshape(1, -1)
+        if "gate_coef" in self.fixed:
+            flat = np.zeros((1, before.size, before.size))
+            return self._stepped(counts, fits, before, np.zeros(before.shape), flat)
         (k, p), total = components.coef.shape, counts.sum()
         gradient = np.column_stack([sums["surpluses"], sums["gradient"][: k - 1, :p]]) / total
         curvature = _curvature(sums["rivalries"], sums["rival_moments"], k, p) / total
-        fits = super().averages(components, plan, counts, sums)
-        before = self.gate(components)[1:].reshape(1, -1)
         return self._stepped(counts, fits, before, gradient.reshape(1, -1), curvature)
 
     def _stepped(
@@ -108,6 +114,8 @@ class GatedFamily(ExpertFamily):
         gradient: np.ndarray,
         curvature: np.ndarray,
     ) -> GatedRegressions:
+        if "gate_coef" in self.fixed:
+            return GatedRegressions(*fits, before, before, gradient, curvature)
         factors, log_dets, _ = factorise(curvature + np.diag(self._ridge))
         if not math.isfinite(log_dets[0]):
             raise FitError("The gate's curvature is not positive definite. Rescale X.")

@@ -20,9 +20,15 @@ def measure(source: Source, inputs: Survey, k: int) -> Frame:
     origins = np.concatenate([_lower_median(found.sample) for found in both])
     scales = np.sqrt(np.concatenate([found.variances for found in both]))
     floors = _RESIDUAL_FLOOR * np.concatenate([column_floors(found, k) for found in both])
-    ends = np.vstack(list(source.map(_extremes))) - origins[:-1]
-    extremes = np.array([ends.min(axis=0), ends.max(axis=0)])
-    return Frame(origins, np.where(scales > 0, scales, 1.0), floors, extremes)
+    none = np.empty((0, source.n_columns))
+    return widened(Frame(origins, np.where(scales > 0, scales, 1.0), floors, none), source)
+
+
+def widened(frame: Frame, source: Source) -> Frame:
+    """The frame, with these rows too within its extremes."""
+    ends = (found - frame.origins[:-1] for found in source.map(_extremes))
+    both = np.concatenate([frame.extremes, *ends])
+    return frame._replace(extremes=np.array([both.min(axis=0), both.max(axis=0)]))
 
 
 def _lower_median(sample: Batch) -> np.ndarray:
