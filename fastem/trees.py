@@ -1,6 +1,7 @@
 """Trees: numbers and arrays, nested in tuples, lists, dicts and dataclasses."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -26,8 +27,17 @@ def _walk(tree: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
 
 
 def leaves(tree: Any) -> dict[str, Any]:
-    """The numbers and arrays in order, each under the names on its path."""
-    return dict(_walk(tree, ()))
+    """The numbers and arrays in order, each under the names on its path.
+
+    Where two paths read alike, the later is numbered: "a_b", "a_b_2".
+    """
+    found: dict[str, Any] = {}
+    for name, leaf in _walk(tree, ()):
+        if name in found:
+            taken = found.keys() | dict(_walk(tree, ()))
+            name = next(new for n in itertools.count(2) if (new := f"{name}_{n}") not in taken)
+        found[name] = leaf
+    return found
 
 
 def apply(function: Callable[..., Any], tree: Any, *others: Any) -> Any:

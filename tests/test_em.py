@@ -334,3 +334,9 @@ def test_mistakes_are_named(changes, error, message):
     given = {name: value for name, value in changes.items() if not name.endswith("_step")}
     with pytest.raises(error, match=message):
         fastem.em(**{"model": model, "data": DEATHS, "start": START} | given)
+
+
+def test_leaves_with_one_path_get_names_of_their_own():
+    tree = {"a": {"b": 1}, "a_b": 2, "a_b_2": 3, 0: 4, "0": 5}
+    assert trees.leaves(tree) == {"a_b": 1, "a_b_3": 2, "a_b_2": 3, "0": 4, "0_2": 5}
+    assert list(trees.leaves(tree).values()) == trees.ravel(tree).tolist()
