@@ -249,6 +249,11 @@ def test_warm_starts_continue_and_callbacks_stop(kind):
         halves.set_params(n_components=2).fit(X)
 
 
+def test_plain_em_searches_without_acceleration(monkeypatch):
+    monkeypatch.delattr("fastem.engine.acceleration.Secants")
+    assert GaussianHMM(3, algorithm="em", random_state=0).fit(draw(truth(GaussianHMM), [300]))
+
+
 def test_an_interrupted_fit_changes_nothing():
     def interrupt(_):
         raise KeyboardInterrupt

@@ -95,6 +95,19 @@ def better(challenger: Run, holder: Run | None, margin: float = 0.0) -> bool:
     return (flaws, objective - margin) > (held_flaws, held_objective)
 
 
+def best_of(
+    n_searches: int, search: Callable[[Schedule], Run], schedule: Schedule, margin: float
+) -> Run:
+    """The best of some searches on all rows. An observer sees only the winner's passes."""
+    if n_searches == 1:
+        return search(schedule)
+    unseen = dataclasses.replace(schedule, observer=None)
+    best = search(unseen)
+    for _ in range(n_searches - 1):
+        best = run if better(run := search(unseen), best, margin) else best
+    return best if schedule.observer is None else schedule.run(best.model, best.source, best.start)
+
+
 @dataclasses.dataclass
 class Search:
     model: Model

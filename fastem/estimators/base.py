@@ -105,8 +105,14 @@ class EMEstimator(BaseEstimator):
                     online.online, unit=online.batch_rows(n_parameters), rng=rng()
                 )
             case "accelerated":
-                return accelerated
-        return accelerated if self.algorithm == "auto" and is_auto(self.tol) else schemes.plain
+                return self._accelerated()
+            case "auto" if is_auto(self.tol):
+                return self._accelerated()
+        return schemes.plain
+
+    def _accelerated(self) -> Scheme:
+        """The fastest scheme whose objective never falls."""
+        return accelerated
 
     @contextlib.contextmanager
     def _schedule(

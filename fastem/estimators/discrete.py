@@ -2,16 +2,14 @@
 
 import abc
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from fastem.engine.run import Run
-from fastem.engine.search import Schedule, better
+from fastem.engine.search import Schedule
 from fastem.estimators.arguments import is_auto
-from fastem.estimators.base import AUTO_TOL
 from fastem.estimators.discrete_attributes import check_cells
 from fastem.estimators.mixture.scoring import Criteria, DensityMixture
 from fastem.families.base import FLOAT64, Family
@@ -26,6 +24,7 @@ _SMALL_TABLE = 100_000  # cells times components
 
 class DiscreteMixtureBase(DensityMixture, Criteria):
     _MODEL: ClassVar[type[Mixture]] = DiscreteMixture
+    _EQUAL_WEIGHTS = True
 
     @abc.abstractmethod
     def _support(self, source: Source) -> Any:
@@ -54,24 +53,14 @@ class DiscreteMixtureBase(DensityMixture, Criteria):
     ) -> Run:
         if "init_labels" in source.columns:  # the user's partition is taken as it is
             free = Mixture(free.family)
-        elif given := self._given_start(model.family).components:
-            if self.weights_init is None:
-                equal = np.full(self.n_components, 1 / self.n_components)
-                return schedule.run(model, source, MixtureParameters.of(equal, given))
-        elif self._searches_again(source):
-            unseen, search = dataclasses.replace(schedule, observer=None), super()._search
-            runs = (search(model, free, source, unseen, rng) for _ in range(_SEARCHES))
-            best = functools.reduce(
-                lambda held, run: run if better(run, held, AUTO_TOL) else held, runs
-            )
-            return best if schedule.observer is None else schedule.run(model, source, best.start)
         return super()._search(model, free, source, schedule, rng)
 
-    def _searches_again(self, source: Source) -> bool:
+    def _n_searches(self, source: Source) -> int:
         """Small tables of latent classes have many optima, and are searched in no time."""
         k, d = self.n_components, source.n_columns
         defaults = is_auto(self.n_init) and is_auto(self.tol) and is_auto(self.algorithm)
-        return defaults and k > 1 and d > 2 and source.n_rows * d * k <= _SMALL_TABLE
+        is_small = source.n_rows * d * k <= _SMALL_TABLE
+        return _SEARCHES if defaults and k > 1 and d > 2 and is_small else 1
 
     def _refitting(self, source: Source, **changes: Any) -> tuple[Self, Any]:
         """Standard errors need the plain model, whose metric is for the statistics themselves."""

@@ -7,9 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from fastem.engine.run import Run
-from fastem.engine.search import Schedule, Search
+from fastem.engine.search import Schedule
 from fastem.estimators import arguments, inputs
-from fastem.estimators.arguments import is_auto
 from fastem.estimators.base import Callback
 from fastem.estimators.hmm.state import CHAIN_NAMES, HMMState
 from fastem.models.hmm.explorer import HMMExplorer
@@ -82,10 +81,7 @@ class Fitting(HMMState):
 
     def _resumed(self, emissions: Any, source: Sequences) -> HMMParameters:
         model, params = self._import(emissions, whole=True)
-        self._check_width(model, source)
-        k = len(params.chain.initial)
-        wanted = f"{k} to continue this fit, unless the estimator is cloned to start afresh"
-        arguments.require(self.n_components == k, "n_components", wanted, self.n_components)
+        self._check_resumable(model.mixture.family, source)
         return params
 
     def _given_chain(self) -> dict[str, np.ndarray]:
@@ -124,16 +120,13 @@ class Fitting(HMMState):
             return schedule.run(model, source, explorer.from_states(source, states))
 
         guided = bool(given.fields or chain or self._fixed_names())
-        settled = given.centres is not None or self.max_iter == 0 or k == 1
-        search = Search(
+        return self._explore(
             model,
             source,
             explorer,
             schedule,
             rng(),
-            converge_on_samples=is_auto(self.tol) and not settled,
-            repair=not (guided or settled) and emissions._may_repair(),
+            settled=given.centres is not None or k == 1,
+            repair=not guided and emissions._may_repair(),
+            move=not guided,
         )
-        if is_auto(self.n_init) and not settled:
-            return search.race(move=not guided)
-        return search.restart(1 if settled else int(self.n_init))

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastem.estimators import arguments, inputs
-from fastem.estimators.base import EMEstimator
+from fastem.estimators.components import ComponentEstimator
 from fastem.families.base import FLOAT64
 from fastem.models.hmm.chain import Chain
 from fastem.models.hmm.model import HiddenMarkov, HMMParameters
@@ -15,11 +15,10 @@ from fastem.sources.sequences import Sequences, bounds_of
 CHAIN_NAMES = {"startprob": "initial", "transmat": "transitions"}  # public, and in `Chain`
 
 
-class HMMState(EMEstimator):
+class HMMState(ComponentEstimator):
     _FITTED = "transmat_"
     _MIXTURE: ClassVar[Any]  # the estimator whose components are the emissions
 
-    n_components: int
     startprob_init: Any
     transmat_init: Any
     startprob_: np.ndarray
@@ -78,11 +77,8 @@ class HMMState(EMEstimator):
         emissions = self._emissions()
         model, params = self._import(emissions, whole)
         source = self._sequences(emissions, X, lengths, reset=False)
-        self._check_width(model, source)
+        self._check_width(model.mixture.family, source)
         return model, params, source
-
-    def _check_width(self, model: HiddenMarkov, source: Sequences) -> None:
-        self._MIXTURE._check_width(self, model.mixture.family, source)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, Self
 
-from fastem.engine import online, schemes
-from fastem.engine.acceleration import accelerated
-from fastem.engine.run import Run, Scheme
-from fastem.engine.search import Schedule, Search
+import numpy as np
+
+from fastem.engine import online
+from fastem.engine.run import Run
+from fastem.engine.search import Schedule
 from fastem.estimators import arguments, inputs
-from fastem.estimators.arguments import is_auto
 from fastem.estimators.base import Callback
 from fastem.estimators.mixture.state import MixtureState
 from fastem.exceptions import FitError
@@ -28,6 +28,7 @@ class Fitting(MixtureState):
     _MOVES = True  # whether the search may merge, split and re-seed components
     _STARTS = starts.Starts
     _TINY = 0  # rows times components below which the search is kept short
+    _EQUAL_WEIGHTS = False  # whether given components start with these, if none are given
 
     def fit(
         self,
@@ -108,14 +109,6 @@ class Fitting(MixtureState):
         record(self, run)
         return run
 
-    def _accelerated(self) -> Scheme:
-        """The fastest scheme whose objective never falls."""
-        return accelerated
-
-    def _scheme(self, rng: Callable[[], Random], n_parameters: int) -> Scheme:
-        scheme = super()._scheme(rng, n_parameters)
-        return self._accelerated() if scheme is accelerated else scheme
-
     def _check_size(self, source: Source) -> None:
         if source.n_rows < 2:
             raise ValueError(
@@ -126,6 +119,9 @@ class Fitting(MixtureState):
                 "Expected n_samples >= n_components but got"
                 f" n_components = {self.n_components}, n_samples = {source.n_rows}"
             )
+
+    def _n_searches(self, source: Source) -> int:
+        return 1
 
     def _search(
         self,
@@ -150,26 +146,22 @@ class Fitting(MixtureState):
             return schedule.run(
                 model, source, override(starts.from_rule(free, source, starts.LABELLED))
             )
-        if given.components is not None and weights is not None:
+        if given.components is not None and (weights is not None or self._EQUAL_WEIGHTS):
+            weights = np.full(k, 1 / k) if weights is None else weights
             return schedule.run(model, source, MixtureParameters.of(weights, given.components))
 
         recipe = self._STARTS(free, getattr(self, "init_params", "kmeans"), given.centres, override)
         searching = dataclasses.replace(model, rule=SOFT) if model.rule is STOCHASTIC else model
-        unguided = not (given.fields or self._fixed_names() or weights is not None)
-        settled = given.centres is not None or self.max_iter == 0
-        search = Search(
+        fixed, may_move = self._fixed_names(), self._MOVES and not given.fields
+        return self._explore(
             model,
             source,
             MixtureExplorer(searching, recipe),
             schedule,
             rng(),
-            schemes.plain if self.algorithm in ("em", "hard") else self._accelerated(),
-            converge_on_samples=is_auto(self.tol) and not settled and self.algorithm != "online",
-            repair=unguided and not settled and k > 1 and self._MOVES and self._may_repair(),
+            settled=given.centres is not None,
+            repair=may_move and not fixed and weights is None and self._may_repair(),
+            move=may_move and fixed <= {"weights"},
             hurried=source.n_rows * k < self._TINY,
+            n_searches=self._n_searches(source),
         )
-        if is_auto(self.n_init) and not settled and k > 1:
-            return search.race(
-                move=self._MOVES and not (given.fields or self._fixed_names() - {"weights"})
-            )
-        return search.restart(1 if settled or is_auto(self.n_init) else int(self.n_init))

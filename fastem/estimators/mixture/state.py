@@ -9,7 +9,7 @@ import numpy as np
 from fastem.engine import online
 from fastem.estimators import arguments, inputs
 from fastem.estimators.arguments import is_auto
-from fastem.estimators.base import EMEstimator
+from fastem.estimators.components import ComponentEstimator
 from fastem.families.base import FLOAT32, FLOAT64, Family
 from fastem.families.survey import Survey, digest, survey
 from fastem.models.mixture import (
@@ -36,7 +36,7 @@ class GivenStart(NamedTuple):
 ReferenceEStep = tuple[np.ndarray, Callable[[np.ndarray], tuple[np.ndarray, ...]]]
 
 
-class MixtureState(EMEstimator, abc.ABC):
+class MixtureState(ComponentEstimator, abc.ABC):
     _ALGORITHMS: ClassVar[tuple[str, ...]] = (
         "auto",
         "em",
@@ -51,7 +51,6 @@ class MixtureState(EMEstimator, abc.ABC):
 
     _PARAMETERS: ClassVar[tuple[str, ...]]  # the attributes that scoring reads
 
-    n_components: int
     weights_init: Any
 
     @abc.abstractmethod
@@ -112,23 +111,11 @@ class MixtureState(EMEstimator, abc.ABC):
 
     def _resumed(self, model: Mixture, source: Source) -> MixtureParameters:
         family, params = self._import(whole=True)
-        self._check_width(family, source)
-        if family.n_components != self.n_components:
-            raise ValueError(
-                f"Cannot continue a fit of {family.n_components} components with"
-                f" n_components={self.n_components}. Clone the estimator to start afresh."
-            )
+        self._check_resumable(family, source)
         return params
 
     def _is_float32(self) -> bool:
         return bool(getattr(self.weights_, "dtype", None) == FLOAT32)
-
-    def _check_width(self, family: Any, source: Source) -> None:
-        if source.n_columns != family.n_columns:
-            raise ValueError(
-                f"X has {source.n_columns} features, but {type(self).__name__} is expecting"
-                f" {family.n_columns} features as input."
-            )
 
     def _scorer(
         self, X: Any, y: Any = None, sample_weight: Any = None, **columns: Any
