@@ -11,7 +11,6 @@ from fastem.estimators import arguments, inputs
 from fastem.estimators.base import public
 from fastem.estimators.mixture.scoring import Criteria, DensityMixture
 from fastem.estimators.mixture.state import Calibration, GivenStart, ReferenceEStep
-from fastem.families.base import FLOAT64
 from fastem.families.censored.family import (
     Censored,
     CensoredExponential,
@@ -74,6 +73,7 @@ class CensoredMixture(DensityMixture, Criteria):
         As for `GaussianMixture`.
     """
 
+    _ALWAYS_FLOAT64 = True  # tails need it, and so the kernels always use it
     _FIXABLE = ("weights", *_ALL_NAMES)
     _PARAMETERS = ("weights_", "means_", "sigmas_", "rates_")
 
@@ -209,8 +209,7 @@ class CensoredMixture(DensityMixture, Criteria):
     def _source(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, reset: bool, **columns: Any
     ) -> Source:
-        numbers, limits = inputs.as_numbers(X, "X", 2), self._limits()
-        inputs.check_columns(self, X, numbers.shape[1], reset)
+        numbers, limits = self._numbers(X, reset), self._limits()
         if numbers.shape[1] != self._n_given_columns():
             layout = "[lower, upper]" if limits else "[lower, upper, start, stop]"
             raise ValueError(
@@ -283,7 +282,7 @@ class CensoredMixture(DensityMixture, Criteria):
         return GivenStart(fields, components if len(given) == len(self._names()) else None, centres)
 
     def _export(self, params: MixtureParameters, model: Mixture, dtype: np.dtype) -> None:
-        super()._export(params, model, FLOAT64)  # tails need it, and so the kernels always use it
+        super()._export(params, model, dtype)
         for name in _ALL_NAMES:
             self.__dict__.pop(f"{name}_", None)
         for name, values in model.family.named(params.components).items():

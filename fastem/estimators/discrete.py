@@ -2,21 +2,15 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
-from fastem.engine.run import Run
-from fastem.engine.search import Schedule
 from fastem.estimators.arguments import is_auto
-from fastem.estimators.discrete_attributes import check_cells
 from fastem.estimators.mixture.scoring import Criteria, DensityMixture
-from fastem.families.base import FLOAT64, Family
+from fastem.families.base import check_cells
 from fastem.families.survey import Survey
 from fastem.models.discrete import DiscreteMixture
-from fastem.models.mixture import Mixture, MixtureParameters
-from fastem.sources import Random, Source
+from fastem.models.mixture import Mixture
+from fastem.sources import Source
 
 _SEARCHES = 6
 _SMALL_TABLE = 100_000  # cells times components
@@ -24,6 +18,7 @@ _SMALL_TABLE = 100_000  # cells times components
 
 class DiscreteMixtureBase(DensityMixture, Criteria):
     _MODEL: ClassVar[type[Mixture]] = DiscreteMixture
+    _ALWAYS_FLOAT64 = True  # whole numbers have no precision to pass on
     _EQUAL_WEIGHTS = True
 
     @abc.abstractmethod
@@ -40,21 +35,6 @@ class DiscreteMixtureBase(DensityMixture, Criteria):
         if not (source.n_rows < needed and source.weighted and source.total_weight >= needed):
             super()._check_size(source)
 
-    def _model(self, family: Family, precision: np.dtype, fixed: frozenset[str]) -> Mixture:
-        return self._MODEL(**_fields(super()._model(family, FLOAT64, fixed)))
-
-    def _search(
-        self,
-        model: Mixture,
-        free: Mixture,
-        source: Source,
-        schedule: Schedule,
-        rng: Callable[[], Random],
-    ) -> Run:
-        if "init_labels" in source.columns:  # the user's partition is taken as it is
-            free = Mixture(free.family)
-        return super()._search(model, free, source, schedule, rng)
-
     def _n_searches(self, source: Source) -> int:
         """Small tables of latent classes have many optima, and are searched in no time."""
         k, d = self.n_components, source.n_columns
@@ -65,12 +45,6 @@ class DiscreteMixtureBase(DensityMixture, Criteria):
     def _refitting(self, source: Source, **changes: Any) -> tuple[Self, Any]:
         """Standard errors need the plain model, whose metric is for the statistics themselves."""
         twin, likelihood = super()._refitting(source, **changes)
-        plain = Mixture(**_fields(likelihood.model))
+        model = likelihood.model
+        plain = Mixture(model.family, model.precision, model.fixed_weights, model.rule)
         return twin, dataclasses.replace(likelihood, model=plain)
-
-    def _export(self, params: MixtureParameters, model: Mixture, dtype: np.dtype) -> None:
-        super()._export(params, model, FLOAT64)  # whole numbers have no precision to pass on
-
-
-def _fields(model: Mixture) -> dict[str, Any]:
-    return {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}

@@ -8,7 +8,6 @@ import numpy as np
 from fastem.estimators import arguments, levels
 from fastem.families.base import FLOAT64
 from fastem.families.categorical import CategoricalFamily, Levels
-from fastem.families.counts import CountFamily
 from fastem.families.discrete import Means
 from fastem.kernels.lookup import LARGEST_COUNT
 from fastem.sources import Source
@@ -62,11 +61,6 @@ def read_categorical(estimator: Any, k: int, **options: Any) -> tuple[Categorica
 def export_categorical(estimator: Any, components: Means) -> None:
     edges = itertools.accumulate(map(len, estimator.categories_), initial=0)
     estimator.probs_ = [components.values[:, a:b].copy() for a, b in itertools.pairwise(edges)]
-
-
-def check_cells(family: CountFamily | CategoricalFamily, source: Source) -> bool:
-    """Raise for a cell outside the support, and say whether any is missing. A fit needs this."""
-    return any(list(source.map(family.check)))
 
 
 def level_shares(known: Levels, source: Source) -> np.ndarray:

@@ -8,7 +8,6 @@ from sklearn.utils.validation import column_or_1d
 from fastem.estimators import arguments, inputs
 from fastem.estimators.mixture.state import Calibration, GivenStart, ReferenceEStep
 from fastem.estimators.mixture.streaming import Streaming
-from fastem.families.base import FLOAT64
 from fastem.families.experts.family import ExpertFamily, refuse_bad_responses
 from fastem.families.experts.gate import GatedFamily
 from fastem.families.experts.values import Experts, Frame
@@ -24,7 +23,7 @@ from fastem.sources import ArraySource, Batch, Random, Source
 
 class ExpertsState(Streaming):
     _ALLOWS_NAN = False
-    _READS_Y = True
+    _ALWAYS_FLOAT64 = True  # as the kernels are
     _FIXABLE = ("weights", "gate_coef", "coef", "intercept", "sigmas")
     _PARAMETERS = ("weights_", "coef_", "intercept_", "sigmas_", "gate_coef_")
     _STARTS = ExpertStarts
@@ -59,9 +58,8 @@ class ExpertsState(Streaming):
             y = np.asarray(y)
         if len(y.shape) == 2 and y.shape[1] == 1 and not inputs.is_lazy(y):
             y = column_or_1d(y, warn=True)
-        return super()._source(
-            X, inputs.as_numbers(y, "y", 1), sample_weight, reset=reset, **columns
-        )
+        y = inputs.as_numbers(y, "y", 1)
+        return inputs.make_source(self._numbers(X, reset), sample_weight, **columns, y=y)
 
     def _inputs(self, X: Any, family: Any) -> Source:
         source = super()._source(X, reset=False)
@@ -99,7 +97,7 @@ class ExpertsState(Streaming):
         return kind(k, frame, bool(self.tied_variance), fixed)
 
     def _model(self, family: Any, precision: np.dtype, fixed: frozenset[str]) -> Mixture:
-        return _gated(super()._model(family, FLOAT64, fixed))
+        return _gated(super()._model(family, precision, fixed))
 
     def _scorer(
         self, X: Any, y: Any = None, sample_weight: Any = None, **columns: Any
@@ -131,9 +129,6 @@ class ExpertsState(Streaming):
         return GivenStart(
             fields, family.neutral()._replace(**fields) if len(names) == 3 else None, lines
         )
-
-    def _export(self, params: MixtureParameters, model: Mixture, dtype: np.dtype) -> None:
-        super()._export(params, model, FLOAT64)  # as the kernels are
 
     def _export_components(self, components: Experts, dtype: np.dtype) -> None:
         self.coef_, self.intercept_, self.sigmas_, self.gate_coef_ = map(np.array, components[:4])

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from fastem.kernels.stage import Stage
-from fastem.sources import Batch, Random
+from fastem.sources import Batch, Random, Source
 
 FLOAT32: np.dtype = np.dtype(np.float32)
 FLOAT64: np.dtype = np.dtype(np.float64)
@@ -114,8 +114,11 @@ class Family(abc.ABC):
         """The components centred on these features, where a single row is a valid centre."""
         return components
 
-    def softened(self, averages: Any) -> Any:
-        """The averages of a drawn partition, moved off any bound that EM could never leave."""
+    def at_start(self, counts: np.ndarray, averages: Any, drawn: bool) -> Any:
+        """The averages to start from, given those of responsibilities that no E-step gave.
+
+        ``drawn`` marks a partition that the search made, as against the user's or a random blur.
+        """
         return averages
 
     def blend(self, counts: np.ndarray, averages: Any, more_counts: np.ndarray, more: Any) -> Any:
@@ -123,6 +126,11 @@ class Family(abc.ABC):
         share = blend_share(counts, more_counts)
         pairs = zip(averages, more, strict=True)
         return averages._make(a + per_component(share, a) * (b - a) for a, b in pairs)
+
+
+def check_cells(family: Family, source: Source) -> bool:
+    """Raise for a cell outside the support, and say whether any is missing."""
+    return any(list(source.map(family.check)))  # a list, so that every batch is checked
 
 
 def blend_share(counts: np.ndarray, more_counts: np.ndarray) -> np.ndarray:

@@ -83,7 +83,10 @@ class DiscreteFamily(Family):
         for flip in (_from_zero, _from_one) if self.bounded else (_from_zero,):
             yield flip, np.minimum(flip(self.overall), one_event)
 
-    def softened(self, averages: Tallies) -> Tallies:
+    def at_start(self, counts: np.ndarray, averages: Tallies, drawn: bool) -> Tallies:
+        """A drawn partition's means are lifted off their bounds, which EM could never leave."""
+        if not drawn:
+            return averages
         means = averages.means
         for flip, usual in self._sides(averages):
             means = np.where(flip(means) == 0, flip(_LIFT * usual), means)

@@ -1,4 +1,4 @@
-"""Mixtures of counts and categories: starts that avoid the bounds, and constants summed once."""
+"""Mixtures of counts and categories: steps that avoid the bounds, and constants summed once."""
 
 import dataclasses
 import functools
@@ -6,10 +6,9 @@ import weakref
 
 import numpy as np
 
-from fastem.families.base import Sums
 from fastem.families.counts import CountFamily
 from fastem.families.discrete import DiscreteFamily
-from fastem.models.mixture import LABELLED, Mixture, MixtureParameters, MixtureStatistics, Stages
+from fastem.models.mixture import Mixture, MixtureParameters, MixtureStatistics
 from fastem.sources import Source
 
 # For each source that is being fitted: what its rows' constants add up to, and its large rows.
@@ -21,19 +20,6 @@ class DiscreteMixture(Mixture):
     """EM never leaves a rate or probability of 0, and leaves a tiny one too slowly to be seen."""
 
     family: DiscreteFamily
-
-    def gather(
-        self,
-        params: MixtureParameters,
-        source: Source,
-        rule: Stages,
-        precision: np.dtype,
-        key: int = 0,
-    ) -> tuple[MixtureStatistics, Sums]:
-        statistics, sums = super().gather(params, source, rule, precision, key)
-        if rule[-len(LABELLED) :] == LABELLED:
-            statistics = statistics._replace(averages=self.family.softened(statistics.averages))
-        return statistics, sums
 
     def is_near_symmetry(self, statistics: MixtureStatistics, params: MixtureParameters) -> bool:
         """A bound that a mean is leaving is a saddle too."""

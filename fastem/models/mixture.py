@@ -113,6 +113,14 @@ class Mixture:
             plan = better
         raise FitError(_NO_DENSITY)
 
+    def start(
+        self, statistics: MixtureStatistics, params: MixtureParameters, drawn: bool
+    ) -> MixtureParameters:
+        """The M-step of a start or a move. See `Family.at_start`."""
+        counts, averages = statistics
+        averages = self.family.at_start(counts, averages, drawn)
+        return self.m_step(MixtureStatistics(counts, averages), params)
+
     def m_step(self, statistics: MixtureStatistics, params: MixtureParameters) -> MixtureParameters:
         counts, averages = statistics
         components = self.family.update(counts, averages, params.components)

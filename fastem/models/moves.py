@@ -109,7 +109,7 @@ class Moves:
         without = self.params._replace(log_weights=log_weights)
         source = self.sample.attach(init_labels=labels)
         statistics, _ = self.model.gather(without, source, _OVERLAY, self.model.precision)
-        return self.model.m_step(statistics, self.params)
+        return self.model.start(statistics, self.params, drawn=True)
 
     @functools.cached_property
     def _groups(self) -> list[np.ndarray]:

@@ -24,17 +24,19 @@ def draw_key(rng: Random) -> int:
     return 1 + int(rng.random() * 2**53)
 
 
-def from_rule(model: Mixture, source: Source, rule: Stages, key: int = 0) -> MixtureParameters:
+def from_rule(
+    model: Mixture, source: Source, rule: Stages, key: int = 0, drawn: bool = False
+) -> MixtureParameters:
     """The M-step on responsibilities that do not depend on any parameters."""
     k = model.family.n_components
     params = MixtureParameters.of(np.full(k, 1 / k), model.family.neutral())
     for _ in range(_FILLING_STEPS if model.family.missing else 1):
-        params = model.m_step(model.gather(params, source, rule, FLOAT64, key)[0], params)
+        params = model.start(model.gather(params, source, rule, FLOAT64, key)[0], params, drawn)
     return params
 
 
 def from_labels(model: Mixture, source: Source, labels: Any) -> MixtureParameters:
-    return from_rule(model, source.attach(init_labels=labels), LABELLED)
+    return from_rule(model, source.attach(init_labels=labels), LABELLED, drawn=True)
 
 
 class Features:

@@ -47,7 +47,8 @@ class MixtureState(ComponentEstimator, abc.ABC):
     )
     _FITTED = "weights_"
     _ALLOWS_NAN = True
-    _READS_Y = False
+    _ALWAYS_FLOAT64 = False  # in the sweeps and the attributes, even for float32 data
+    _MODEL: ClassVar[type[Mixture]] = Mixture
 
     _PARAMETERS: ClassVar[tuple[str, ...]]  # the attributes that scoring reads
 
@@ -76,18 +77,20 @@ class MixtureState(ComponentEstimator, abc.ABC):
     def _source(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, reset: bool, **columns: Any
     ) -> Source:
+        return inputs.make_source(self._numbers(X, reset), sample_weight, **columns)
+
+    def _numbers(self, X: Any, reset: bool) -> Any:
         numbers = inputs.as_numbers(X, "X", 2)
         inputs.check_columns(self, X, numbers.shape[1], reset)
-        if self._READS_Y:
-            columns["y"] = y
-        return inputs.make_source(numbers, sample_weight, **columns)
+        return numbers
 
     def _survey(self, source: Source) -> Survey:
         return survey(source, getattr(self, "feature_names_in_", None))
 
     def _model(self, family: Family, precision: np.dtype, fixed: frozenset[str]) -> Mixture:
         rule = {"hard": HARD, "stochastic": STOCHASTIC}.get(self.algorithm, SOFT)
-        return Mixture(family, precision, "weights" in fixed, rule)
+        precision = FLOAT64 if self._ALWAYS_FLOAT64 else precision
+        return self._MODEL(family, precision, "weights" in fixed, rule)
 
     def _may_repair(self) -> bool:
         return is_auto(self.tol)
@@ -96,6 +99,7 @@ class MixtureState(ComponentEstimator, abc.ABC):
         return 1.0
 
     def _export(self, params: MixtureParameters, model: Mixture, dtype: np.dtype) -> None:
+        dtype = FLOAT64 if self._ALWAYS_FLOAT64 else dtype
         self.weights_ = params.weights.astype(dtype)
         self.n_parameters_, self.collapsed_ = model.n_parameters, model.collapsed(params)
         self._export_components(params.components, dtype)

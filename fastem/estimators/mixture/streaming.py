@@ -11,7 +11,7 @@ from fastem.engine.run import Scheme
 from fastem.estimators import inputs
 from fastem.estimators.mixture.fitting import Fitting
 from fastem.estimators.mixture.state import Calibration
-from fastem.families.base import FLOAT32, FLOAT64, Family
+from fastem.families.base import FLOAT32, FLOAT64, Family, check_cells
 from fastem.models.mixture import Mixture, MixtureParameters, MixtureStatistics
 from fastem.sources import ArraySource, Random, Source
 
@@ -72,7 +72,7 @@ class Streaming(Fitting):
         precision, fixed = inputs.check_weights(source), self._fixed_names()
         family, params = self._import(whole=True)
         self._check_width(family, source)
-        missing = any(list(source.map(family.check)))
+        missing = check_cells(family, source)
         calibration = self._calibration(family, params, source)
         model = self._model(self._family(calibration, missing, fixed), precision, fixed)
         resumed = self._resumed(model, source)

@@ -149,7 +149,7 @@ class GatedFamily(ExpertFamily):
     def _ridge(self) -> np.ndarray:
         return np.tile(_RIDGE * np.r_[1, self.frame.scales[:-1] ** 2], self.n_components - 1)
 
-    def with_fresh_gate(self, counts: np.ndarray, averages: GatedRegressions) -> GatedRegressions:
+    def at_start(self, counts: np.ndarray, averages: Any, drawn: bool) -> GatedRegressions:
         """For a new partition: the gate of linear discriminant analysis, whatever it was."""
         means, covariance = averages.input_means, _pooled(counts, averages, between=_OVERLAP)[1]
         centre = counts @ means / counts.sum()
