@@ -9,6 +9,7 @@ from scipy.special import log_ndtr, ndtri_exp
 
 from fastem.exceptions import FitError
 from fastem.families.base import EMPTY_SHARE, Family, Plan, Sums, average
+from fastem.families.censored.natural import Natural, NaturalExponential, NaturalNormal
 from fastem.families.censored.observation import Kernel, Observation
 from fastem.families.censored.stand_ins import stand_ins
 from fastem.families.gaussian.family import GaussianFamily
@@ -32,17 +33,27 @@ class Censored(Family):
     def draw(self, components: Any, labels: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
         """The values at these quantiles of each label's component, within the shared window."""
 
+    @abc.abstractmethod
+    def natural(self, components: Any, sums: Sums) -> Natural:
+        """Coordinates that are centred on the seen rows of a truncated sweep."""
+
     def plan(
         self, components: Any, log_weights: np.ndarray, dtype: np.dtype, missing: bool
     ) -> Plan:
         return self.observation.plan(self.kernel, self.parameters(components, log_weights))
+
+    # `CensoredNormal` must not inherit the Gaussian's versions of these two, which swap in the
+    # stages and operands of exact values.
+
+    def pruned(self, components: Any, log_weights: np.ndarray, plan: Plan, n_rows: int) -> Plan:
+        return plan
 
     def replan(self, components: Any, plan: Plan, counts: np.ndarray, averages: Any) -> None:
         return None
 
     def check(self, batch: Batch) -> bool:
         self.observation.check(batch)
-        return True
+        return True  # a censored value is missing data, with or without a NaN
 
     def features(self, batch: Batch) -> np.ndarray:
         points, lower, upper = self.observation.points(batch).T
@@ -82,13 +93,20 @@ class CensoredNormal(Censored, GaussianFamily):
         return np.array([log_weights, means[:, 0], factors[:, 0], log_dets]).T
 
     def averages(
-        self, components: Gaussians, plan: Plan, counts: np.ndarray, sums: Sums
+        self, components: Gaussians, plan: Plan | None, counts: np.ndarray, sums: Sums
     ) -> Moments:
         first, second = (average(sums[name], counts)[:, None] for name in ("first", "second"))
         # After a long move the difference is rounding. The next step, from nearby, resolves it.
         variances = np.maximum(second - first * first, 1e-15 * second)
         sigmas = 1 / components.factors
         return Moments(components.means + sigmas * first, sigmas * sigmas * variances)
+
+    def natural(self, components: Gaussians, sums: Sums) -> Natural:
+        seen = {name: sums[f"seen_{name}"] for name in ("first", "second")}
+        means, variances = self.averages(components, None, sums["seen_counts"], seen)
+        variances = np.maximum(variances, 1e-6 * components.covariances)
+        centres = components.means if "means" in self.fixed else means
+        return NaturalNormal(centres[:, 0], np.sqrt(variances[:, 0]), self.fixed)
 
     def named(self, components: Gaussians) -> dict[str, Any]:
         return {"means": components.means[:, 0], "sigmas": np.sqrt(components.covariances[:, 0])}
@@ -108,13 +126,13 @@ class Exponentials(NamedTuple):
     collapsed: np.ndarray | bool = False
 
 
-class Means(NamedTuple):
+class Lifetimes(NamedTuple):
     means: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
 class CensoredExponential(Censored):
-    averages_type = Means
+    averages_type = Lifetimes
     kernel = Kernel(censored.exponential_intervals.using(first="first_values"), (("first", 1.0),))
 
     n_components: int
@@ -134,10 +152,12 @@ class CensoredExponential(Censored):
 
     def averages(
         self, components: Exponentials, plan: Plan, counts: np.ndarray, sums: Sums
-    ) -> Means:
-        return Means(average(sums["first"], counts) / components.rates)
+    ) -> Lifetimes:
+        return Lifetimes(average(sums["first"], counts) / components.rates)
 
-    def update(self, counts: np.ndarray, averages: Means, previous: Exponentials) -> Exponentials:
+    def update(
+        self, counts: np.ndarray, averages: Lifetimes, previous: Exponentials
+    ) -> Exponentials:
         if "rates" in self.fixed:
             return previous
         means = np.where(counts < EMPTY_SHARE * counts.sum(), 1 / previous.rates, averages.means)
@@ -148,13 +168,18 @@ class CensoredExponential(Censored):
     def neutral(self) -> Exponentials:
         return Exponentials(np.full(self.n_components, 1 / max(self.overall_mean, self.least_mean)))
 
-    def units(self, averages: Means, components: Exponentials) -> tuple[np.ndarray, ...]:
+    def units(self, averages: Lifetimes, components: Exponentials) -> tuple[np.ndarray, ...]:
         return (1 / components.rates,)
 
     def expected_log_density(
-        self, components: Exponentials, counts: np.ndarray, averages: Means
+        self, components: Exponentials, counts: np.ndarray, averages: Lifetimes
     ) -> float:
         return float(counts @ (np.log(components.rates) - components.rates * averages.means))
+
+    def natural(self, components: Exponentials, sums: Sums) -> Natural:
+        scales = 1 / components.rates
+        centres = scales * average(sums["seen_first"], sums["seen_counts"])
+        return NaturalExponential(centres, scales, self.fixed)
 
     def named(self, components: Exponentials) -> dict[str, Any]:
         return {"rates": components.rates}
