@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import weakref
 
 import numpy as np
 
@@ -10,9 +9,6 @@ from fastem.families.counts import CountFamily
 from fastem.families.discrete import DiscreteFamily
 from fastem.models.mixture import Mixture, MixtureParameters, MixtureStatistics
 from fastem.sources import Source
-
-# For each source that is being fitted: what its rows' constants add up to, and its large rows.
-_CENSUSES: weakref.WeakKeyDictionary[Source, np.ndarray] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,9 +58,11 @@ class CountMixture(DiscreteMixture):
     def e_step(
         self, params: MixtureParameters, source: Source, key: int = 0
     ) -> tuple[MixtureStatistics, float]:
-        if source not in _CENSUSES:
-            _CENSUSES[source] = source.reduce(self.family.census)
-        constants, n_large = _CENSUSES[source].tolist()
+        family = self.family
+        kind = type(family), family.n_trials, family.missing  # all that the census depends on
+        if (census := source.kept.get(kind)) is None:
+            census = source.kept[kind] = source.reduce(family.census).tolist()
+        constants, n_large = census
         if n_large:
             return super().e_step(params, source, key)
         statistics, sums = self._lean.gather(params, source, self.rule, self.precision, key)

@@ -48,7 +48,7 @@ class ArraySource(Source):
         size = max(1, self.batch_rows // self.chunk_rows) * self.chunk_rows
         size = min(size, _TALLEST_CHUNK * self.batch_rows)
         for first in range(0, self.n_rows, size):
-            yield Batch(self._rows(slice(first, first + size)), first)
+            yield self.between(first, first + size)
 
     def map(self, function: Callable[[Batch], T]) -> Iterator[T]:
         return map(function, self._batches())
@@ -63,10 +63,10 @@ class ArraySource(Source):
         return out
 
     def read(self, runs: list[slice]) -> Batch:
-        return Batch.joined([self._rows(run) for run in runs])
+        return Batch.joined([self.between(run.start, run.stop).columns for run in runs])
 
-    def _rows(self, run: slice) -> dict[str, np.ndarray]:
-        return {name: as_native(values[run]) for name, values in self.columns.items()}
+    def between(self, first: int, end: int) -> Batch:
+        return Batch({name: as_native(a[first:end]) for name, a in self.columns.items()}, first)
 
     def pinned(self) -> "ArraySource":
         if self._only_batch is None and self.n_rows <= self.batch_rows:

@@ -77,6 +77,7 @@ class Source(abc.ABC):
     def __init__(self, columns: dict[str, Any]) -> None:
         self.columns = columns
         self.weighted = "sample_weight" in columns
+        self.kept: dict[Any, Any] = {}  # what a model prepares once, under all that it depends on
 
     @property
     def n_columns(self) -> int:

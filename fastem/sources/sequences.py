@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastem.sources.arrays import ArraySource, as_native
+from fastem.sources.arrays import ArraySource
 from fastem.sources.base import Batch
 
 
@@ -14,10 +14,6 @@ class Sequences(ArraySource):
     def __init__(self, columns: dict[str, Any], bounds: np.ndarray) -> None:
         super().__init__(columns)
         self.bounds = bounds
-        self.kept: dict[Any, Any] = {}  # what a model prepares once, for all its passes
-
-    def between(self, first: int, end: int) -> Batch:
-        return Batch({name: as_native(a[first:end]) for name, a in self.columns.items()}, first)
 
     def thinned(self, size: int) -> None:
         """Single steps cannot be taken out of sequences."""
