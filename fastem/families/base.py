@@ -16,6 +16,8 @@ FLOAT64: np.dtype = np.dtype(np.float64)
 # A component with less than this share of the weight is empty, and keeps its parameters.
 EMPTY_SHARE = 1e-15
 
+ROW_OVERHEAD = 10  # multiply-adds a component, in a plan's work: half of the exponential
+
 Sums = dict[str, np.ndarray]
 
 
@@ -131,6 +133,13 @@ class Family(abc.ABC):
 def check_cells(family: Family, source: Source) -> bool:
     """Raise for a cell outside the support, and say whether any is missing."""
     return any(list(source.map(family.check)))  # a list, so that every batch is checked
+
+
+def empty_components(counts: np.ndarray) -> np.ndarray | None:
+    """A mask of the empty components, or None if there are none."""
+    masses = counts.tolist()  # quicker than NumPy's reductions, for the usual few
+    least = EMPTY_SHARE * sum(masses)
+    return counts < least if min(masses) < least else None
 
 
 def blend_share(counts: np.ndarray, more_counts: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastem.families.base import FLOAT64, Plan, Sums
+from fastem.families.base import FLOAT64, ROW_OVERHEAD, Plan, Sums
 from fastem.families.discrete import SMALLEST, DiscreteFamily, Means, Tallies, tallies
 from fastem.families.survey import has_missing, refuse_cells
 from fastem.kernels import categorical as kernels
@@ -16,7 +16,6 @@ from fastem.kernels.sweep import sweep
 from fastem.sources import Batch, Random
 
 _READ = (transfer.load, kernels.find_slots)
-_ROW_OVERHEAD = 10  # multiply-adds a component: half of the exponential
 _CELL_OVERHEAD = 8
 _FEATURES_PER_COLUMN = 32  # its commonest levels
 
@@ -77,7 +76,7 @@ class CategoricalFamily(DiscreteFamily):
             table[levels.blank_slots] = 0
         operands = {"log_probs": table, "tallies": table.shape, "offsets": log_weights}
         density, tally = kernels.stages(k)
-        work = k * _ROW_OVERHEAD + self.n_columns * (2 * table.shape[1] + _CELL_OVERHEAD)
+        work = k * ROW_OVERHEAD + self.n_columns * (2 * table.shape[1] + _CELL_OVERHEAD)
         return Plan(_READ, (density,), (tally,), levels.operands | operands, FLOAT64, work)
 
     def averages(self, components: Means, plan: Plan, counts: np.ndarray, sums: Sums) -> Tallies:

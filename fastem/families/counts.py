@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import kl_div
 
-from fastem.families.base import FLOAT64, Plan, Sums
+from fastem.families.base import FLOAT64, ROW_OVERHEAD, Plan, Sums
 from fastem.families.discrete import SMALLEST, DiscreteFamily, Means, Tallies, tallies
 from fastem.families.survey import Survey, has_missing, refuse_cells
 from fastem.kernels import counts as kernels
@@ -19,7 +19,6 @@ from fastem.kernels.stage import Stage
 from fastem.kernels.sweep import sweep
 from fastem.sources import Batch, Random
 
-_ROW_OVERHEAD = 10  # multiply-adds a component: half of the exponential
 _ROUNDING = 2e-15  # between two sums of the same numbers
 _LOAD_TRIALS = transfer.load.using(X="trials", x="n")
 _BLANKS = {True: np.zeros(1), False: np.full(1, np.nan)}
@@ -75,7 +74,7 @@ class CountFamily(DiscreteFamily):
                 kernels.large_rows_stage(self.bounded, exposed).using(terms=terms),
             )
         accumulate = (products.cross_products.using(x=terms),)
-        work = k * (height + _ROW_OVERHEAD) + 4 * height
+        work = k * (height + ROW_OVERHEAD) + 4 * height
         return Plan(read, density, accumulate, operands, FLOAT64, work)
 
     def averages(self, components: Means, plan: Plan, counts: np.ndarray, sums: Sums) -> Tallies:

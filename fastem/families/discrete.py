@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from fastem.families.base import EMPTY_SHARE, Family, average, blend_share
+from fastem.families.base import Family, average, blend_share, empty_components
 
 # A rate or probability of 0 is scored as this, so an impossible row still has a best component.
 SMALLEST = 1e-280  # its logarithm is below the cutoff of a responsibility, so a fit keeps the 0
@@ -68,9 +68,8 @@ class DiscreteFamily(Family):
             means = np.where(means < 0, _RETREAT * old, means)
         if self.bounded and means.max() > 1:
             means = np.where(means > 1, 1 - _RETREAT * (1 - old), means)
-        masses = counts.tolist()
-        if min(masses) < EMPTY_SHARE * sum(masses):
-            means = np.where((counts < EMPTY_SHARE * counts.sum())[:, None], old, means)
+        if (empty := empty_components(counts)) is not None:
+            means = np.where(empty[:, None], old, means)
         return Means(means)
 
     def _sides(self, averages: Tallies) -> Iterator[tuple[Flip, np.ndarray]]:

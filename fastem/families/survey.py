@@ -15,7 +15,7 @@ from fastem.sources import Batch, Source
 
 LARGEST_VALUE = 1e140  # squares must still add up in float64
 
-_SAMPLE_ROWS, _SAMPLE_CELLS = 4096, 2**19
+SAMPLE_ROWS, _SAMPLE_CELLS = 4096, 2**19
 
 
 class Survey(NamedTuple):
@@ -24,6 +24,15 @@ class Survey(NamedTuple):
     deviations: np.ndarray  # a typical distance between unequal values; 0 for a constant column
     missing: bool
     sample: Batch  # the same rows at every call
+
+    @classmethod
+    def of(cls, origin: np.ndarray, sums: np.ndarray, missing: bool, sample: Batch) -> "Survey":
+        """From the sums of `survey_columns` about ``origin``, for columns with observed cells."""
+        observed, first, absolute, second = sums[0], sums[1], sums[2], sums[3]
+        shift = first / observed
+        variances = np.maximum(second / observed - shift * shift, 0)
+        deviations = second / np.where(absolute > 0, absolute, 1)
+        return cls(origin + shift, variances, deviations, missing, sample)
 
     @property
     def digest(self) -> str:
@@ -40,14 +49,13 @@ def digest(*arrays: np.ndarray) -> str:
 
 def survey(source: Source, names: np.ndarray | None = None) -> Survey:
     """Raises `ValueError` for an infinite cell, and for a column with nothing observed."""
-    size = min(_SAMPLE_ROWS, max(256, _SAMPLE_CELLS // source.n_columns))
+    size = min(SAMPLE_ROWS, max(256, _SAMPLE_CELLS // source.n_columns))
     sample = (
         source.whole() if source.n_rows <= size else source.sample(size, np.random.default_rng(0))
     )
     origin = _observed_row(sample)
-    observed, first, absolute, second, blanks = source.reduce(
-        functools.partial(_survey_batch, origin)
-    )["survey"]
+    sums = source.reduce(functools.partial(_survey_batch, origin))["survey"]
+    observed, second, blanks = sums[0], sums[3], sums[4]
     if not second.sum() < np.inf:
         raise ValueError(
             "X holds values whose weighted squares overflow. Rescale X or the weights."
@@ -56,10 +64,7 @@ def survey(source: Source, names: np.ndarray | None = None) -> Survey:
         column = int(observed.argmin())
         name = "" if names is None else f" ({names[column]!r})"
         raise ValueError(f"Column {column}{name} of X has no observed value: every cell is NaN.")
-    shift = first / observed
-    variances = np.maximum(second / observed - shift * shift, 0)
-    deviations = second / np.where(absolute > 0, absolute, 1)
-    return Survey(origin + shift, variances, deviations, bool(np.count_nonzero(blanks)), sample)
+    return Survey.of(origin, sums, bool(np.count_nonzero(blanks)), sample)
 
 
 def _observed_row(sample: Batch) -> np.ndarray:

@@ -17,7 +17,7 @@ from fastem.kernels.assignment import FIT_CUTOFF, SCORING_CUTOFF
 from fastem.kernels.stage import Stage
 from fastem.kernels.survey import ignore_blank_rows
 from fastem.kernels.sweep import sweep
-from fastem.sources import Batch, Source
+from fastem.sources import Batch, Random, Source
 
 
 class MixtureParameters(NamedTuple):
@@ -36,6 +36,8 @@ class MixtureStatistics(NamedTuple):
 
 
 Stages = tuple[Stage, ...]
+
+MAX_SWEEPS = 3  # of one E-step, whose family may ask for a more precise plan
 
 # How a tile's scores become responsibilities.
 SOFT = (assignment.softmax,)
@@ -90,7 +92,7 @@ class Mixture:
         starting = rule is LABELLED or rule is RANDOM
         plan = self._plan(params, precision, family.missing)
         plan = family.pruned(components, params.log_weights, plan, source.n_rows)
-        for attempts_left in range(_MAX_SWEEPS - 1, -1, -1):
+        for attempts_left in range(MAX_SWEEPS - 1, -1, -1):
             density = () if starting and not family.missing else plan.density
             stages = (*density, *rule, assignment.count, *plan.accumulate)
             sums = source.reduce(functools.partial(self._sweep_to_fit, plan, stages, key))
@@ -269,7 +271,15 @@ class Mixture:
         return sweep(stages, operands, len(batch.X), plan.dtype, row_work)
 
 
-_MAX_SWEEPS = 3
+def draw_rows(
+    family: Family, params: MixtureParameters, n_rows: int, rng: Random
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows from a mixture, sorted by component, and their labels."""
+    counts = rng.multinomial(n_rows, params.weights / params.weights.sum())
+    labels = np.repeat(np.arange(len(counts)), counts)
+    return family.sample(params.components, labels, rng), labels
+
+
 _NEARLY_EMPTY = 1e-12
 _TWIN_DISTANCE = 0.15  # standard deviations
 _TWIN_WEIGHT = 0.05  # of an equal share
@@ -280,8 +290,14 @@ _NO_DENSITY = (
 
 
 @functools.cache
+def weight_stages(given: bool, missing: bool) -> Stages:
+    """Load the rows' weights, with none for a row in which nothing is observed."""
+    return (*transfer.load_weights(given), *(ignore_blank_rows,) * missing)
+
+
+@functools.cache
 def _weights(given: bool, missing: bool) -> Stages:
-    return (*transfer.load_weights(given), *(ignore_blank_rows,) * missing, assignment.total_weight)
+    return (*weight_stages(given, missing), assignment.total_weight)
 
 
 @functools.cache

@@ -16,6 +16,7 @@ from fastem.kernels import assignment, transfer
 from fastem.models.mixture import DRAW, LABELLED, SOFT, Mixture, MixtureParameters
 from fastem.models.starts import Features, draw_key
 from fastem.sources import ArraySource, Batch, Random, Source
+from fastem.sources.base import GOLDEN
 
 _INSPECT = (
     *DRAW,
@@ -33,7 +34,6 @@ _AXIS_ROWS = 512
 _POWER_STEPS = 6
 _GAUSSIAN_SPLIT_LOSS = math.log(2) + math.log(1 - 2 / math.pi) / 2  # of halving a true Gaussian
 _SIZE_BONUS = 0.02  # a row: among equals, the larger component is the better one to split
-_GOLDEN = (math.sqrt(5) - 1) / 2
 _TAIL = 0.01  # of the weight
 
 
@@ -172,7 +172,7 @@ def _thinned(rows: np.ndarray, size: int) -> np.ndarray:
     """At most ``size`` of them, spaced by the golden ratio so that no period of the rows shows."""
     if len(rows) <= size:
         return rows
-    return rows[(np.arange(size) * _GOLDEN % 1 * len(rows)).astype(np.int64)]
+    return rows[(np.arange(size) * GOLDEN % 1 * len(rows)).astype(np.int64)]
 
 
 def _best_cut(values: np.ndarray, shares: np.ndarray) -> tuple[float, float]:
@@ -211,8 +211,7 @@ def focused_sample(
     tail = source.select(
         functools.partial(_tail_rows, model, params, threshold, unit, draw_key(rng))
     )
-    body = batch.take(scores >= threshold)
-    return ArraySource({name: np.concatenate([body[name], tail.columns[name]]) for name in body})
+    return ArraySource(Batch.joined([batch.take(scores >= threshold), tail.columns]).columns)
 
 
 def _tail_rows(
@@ -221,6 +220,6 @@ def _tail_rows(
     rows = np.flatnonzero(model.row_scores(params, ArraySource(piece.columns)) < threshold)
     weights = piece.weights[rows]
     # The golden-ratio sequence in the row's index is uniform, and the same for any batches.
-    uniforms = (key / 2**53 + (piece.first + rows) * _GOLDEN) % 1
+    uniforms = (key / 2**53 + (piece.first + rows) * GOLDEN) % 1
     taken = uniforms * unit < weights
     return rows[taken], np.maximum(weights[taken], unit)

@@ -116,12 +116,10 @@ class Starts:
         if self.method == "random":
             return self.override(from_rule(self.model, sample, RANDOM, draw_key(rng)))
         points: Points = getattr(features, view)
-        seeds = points.seeds(k, rng, spread_out=self.method != "random_from_data")
-        centres = points.values[seeds]
         if self.method == "kmeans":
-            centres = points.lloyd(centres, steps)
-        params = from_labels(self.model, sample, points.nearest(centres))
-        if self.method != "kmeans":
-            rows = features.raw.values[seeds] + features.centre
-            params = params._replace(components=self.model.family.moved(params.components, rows))
-        return self.override(params)
+            return self.override(from_labels(self.model, sample, points.partition(k, rng, steps)))
+        seeds = points.seeds(k, rng, spread_out=self.method != "random_from_data")
+        params = from_labels(self.model, sample, points.nearest(points.values[seeds]))
+        rows = features.raw.values[seeds] + features.centre
+        components = self.model.family.moved(params.components, rows)
+        return self.override(params._replace(components=components))

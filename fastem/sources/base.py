@@ -3,6 +3,7 @@
 import abc
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,6 +15,7 @@ T = TypeVar("T")
 Random = np.random.Generator | np.random.RandomState
 
 PIECE_ROWS = 2**18  # bounds the temporaries of NumPy code that looks at every row
+GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly modulo 1, in step with no period
 
 _ONE = np.ones(1).tobytes()  # read-only, and quicker to repeat than with `broadcast_to`
 _BATCH_BYTES = 32 * 2**20

@@ -9,10 +9,7 @@ from fastem.estimators.mixture.streaming import Streaming
 from fastem.estimators.mixture.summary import Summarising
 from fastem.estimators.mixture.uncertainty import Uncertainty
 from fastem.inference import criteria
-from fastem.models.mixture import (
-    BEST,
-    SOFT,
-)
+from fastem.models.mixture import BEST, SOFT, draw_rows
 from fastem.models.starts import draw_key
 
 _FEW_ROWS = 1024
@@ -62,12 +59,8 @@ class DensityMixture(Streaming, Summarising):
         if not (isinstance(n_samples, int | np.integer) and n_samples >= 1):
             raise ValueError(f"Invalid value for 'n_samples': {n_samples!r}. Draw at least one.")
         family, params = self._import(whole=True)
-        rng = np.random.default_rng(
-            draw_key(arguments.as_random(self.random_state))
-        )  # the faster kind
-        counts = rng.multinomial(n_samples, params.weights / params.weights.sum())
-        labels = np.repeat(np.arange(len(counts)), counts)
-        return family.sample(params.components, labels, rng), labels
+        key = draw_key(arguments.as_random(self.random_state))
+        return draw_rows(family, params, n_samples, np.random.default_rng(key))  # the faster kind
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

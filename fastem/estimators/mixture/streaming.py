@@ -12,7 +12,7 @@ from fastem.estimators import inputs
 from fastem.estimators.mixture.fitting import Fitting
 from fastem.estimators.mixture.state import Calibration
 from fastem.families.base import FLOAT32, FLOAT64, Family, check_cells
-from fastem.models.mixture import Mixture, MixtureParameters, MixtureStatistics
+from fastem.models.mixture import Mixture, MixtureParameters, MixtureStatistics, draw_rows
 from fastem.sources import ArraySource, Random, Source
 
 _STAND_IN_CELLS = 2**21  # drawn from a model whose statistics are unknown
@@ -142,10 +142,7 @@ class Streaming(Fitting):
         self, params: MixtureParameters, family: Family, like: Source, n_rows: int
     ) -> Source:
         """Rows drawn from the model, with any other per-row arrays as in ``like``."""
-        rng = np.random.default_rng(0)
-        counts = rng.multinomial(n_rows, params.weights / params.weights.sum())
-        labels = np.repeat(np.arange(len(counts)), counts)
-        return ArraySource({"X": family.sample(params.components, labels, rng)})
+        return ArraySource({"X": draw_rows(family, params, n_rows, np.random.default_rng(0))[0]})
 
 
 def _rarity(n_parameters: int, params: MixtureParameters, n_rows: float) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
 from fastem.exceptions import FitError
-from fastem.families.base import EMPTY_SHARE, Family, Plan, Sums, average
+from fastem.families.base import Family, Plan, Sums, average, empty_components
 from fastem.families.censored.natural import Natural, NaturalExponential, NaturalNormal
 from fastem.families.censored.observation import Kernel, Observation
 from fastem.families.censored.stand_ins import stand_ins
@@ -160,7 +160,9 @@ class CensoredExponential(Censored):
     ) -> Exponentials:
         if "rates" in self.fixed:
             return previous
-        means = np.where(counts < EMPTY_SHARE * counts.sum(), 1 / previous.rates, averages.means)
+        means = averages.means
+        if (empty := empty_components(counts)) is not None:
+            means = np.where(empty, 1 / previous.rates, means)
         if not np.isfinite(means).all():
             raise FitError("The mean of an exponential component is not finite.")
         return Exponentials(1 / np.maximum(means, self.least_mean), means <= self.least_mean)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastem.families.base import FLOAT64, Plan, Sums
-from fastem.families.survey import Survey, refuse_cells
+from fastem.families.survey import SAMPLE_ROWS, Survey, refuse_cells
 from fastem.kernels import assignment, censored, transfer
 from fastem.kernels.normalisers import normalise
 from fastem.kernels.stage import Stage
@@ -20,7 +20,6 @@ from fastem.kernels.survey import survey_columns
 from fastem.kernels.sweep import sweep
 from fastem.sources import Batch, Source
 
-_SAMPLE_ROWS = 4096
 _ROW_WORK = 40  # multiply-adds a component
 
 
@@ -133,7 +132,7 @@ class Observation:
 
     def survey(self, source: Source) -> Survey:
         """Checks every row, and measures the rows' points."""
-        sample = source.sample(_SAMPLE_ROWS, np.random.default_rng(0))
+        sample = source.sample(SAMPLE_ROWS, np.random.default_rng(0))
         points = self.points(sample)[:, :1]
         known = points[(np.abs(points[:, 0]) <= censored.LARGEST_END) & (sample.weights > 0)]
         origin = np.array([known[0, 0] if len(known) else 0.0, 0.0, 0.0])
@@ -143,14 +142,9 @@ class Observation:
                 raise ValueError(
                     f"Every row of X is open at its {end} end, so the likelihood has no maximum."
                 )
-        observed, first, absolute, second, _ = sums[:, :1]
-        if not observed:
+        if not sums[0, 0]:
             raise ValueError("X has no observed value: every row is open at both ends.")
-        shift = first / observed
-        variances = np.maximum(second / observed - shift * shift, 0)
-        deviations = second / np.where(absolute > 0, absolute, 1)
-        sample = Batch(sample.columns | {"X": points})
-        return Survey(origin[:1] + shift, variances, deviations, True, sample)
+        return Survey.of(origin[:1], sums[:, :1], True, Batch(sample.columns | {"X": points}))
 
     def _survey_batch(self, origin: np.ndarray, batch: Batch) -> np.ndarray:
         read, operands = self._read()

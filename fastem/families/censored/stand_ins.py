@@ -3,12 +3,11 @@
 Such a row's own end tells where observation stopped, which may be nowhere near its value.
 """
 
-import math
-
 import numpy as np
 
+from fastem.sources.base import GOLDEN
+
 _STEPS = 30
-_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2  # its multiples spread evenly
 
 
 def stand_ins(
@@ -26,6 +25,6 @@ def stand_ins(
         shares = weights / np.maximum(edges[end] - edges[first], 1e-15 * edges[-1])
         claims = np.cumsum(np.bincount(first, shares, size) - np.bincount(end, shares, size))
         masses = masses * np.maximum(claims[:-1], 0)
-    uniforms = np.arange(len(points)) * _GOLDEN_RATIO % 1
+    uniforms = np.arange(len(points)) * GOLDEN % 1
     marks = edges[first] + uniforms * (edges[end] - edges[first])
     return np.asarray(support[np.clip(np.searchsorted(edges, marks) - 1, first, end - 1)])

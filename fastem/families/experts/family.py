@@ -7,7 +7,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastem.exceptions import FitError
-from fastem.families.base import EMPTY_SHARE, FLOAT64, Family, Plan, Sums, per_component
+from fastem.families.base import (
+    FLOAT64,
+    Family,
+    Plan,
+    Sums,
+    empty_components,
+    per_component,
+)
 from fastem.families.experts import values
 from fastem.families.experts.values import Experts, Frame, Regressions, row_dots
 from fastem.families.gaussian import plans
@@ -100,7 +107,7 @@ class ExpertFamily(Family):
         if not math.isfinite(intercept.sum() + sigmas.sum()):
             raise FitError("The experts' parameters are not finite. Rescale X and y.")
         found = [coef, intercept, sigmas]
-        if (empty := counts < EMPTY_SHARE * counts.sum()).any():
+        if (empty := empty_components(counts)) is not None:
             for i in range(2 if self.tied else 3):
                 found[i] = np.where(per_component(empty, found[i]), previous[i], found[i])
             collapsed = collapsed if self.tied else collapsed & ~empty

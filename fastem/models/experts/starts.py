@@ -32,8 +32,7 @@ class ExpertStarts(Starts):
             return self.override(from_labels(self.model, sample, partition()))
 
         def clusters(points: Callable[[], Points]) -> np.ndarray:
-            view, k = points(), self.model.family.n_components
-            return view.nearest(view.lloyd(view.values[view.seeds(k, rng)], _LLOYD_STEPS))
+            return points().partition(self.model.family.n_components, rng, _LLOYD_STEPS)
 
         views = (lambda: features.standardised, functools.cache(lambda: _pulls(features)))
         partitions = [functools.partial(clusters, view) for view in views]

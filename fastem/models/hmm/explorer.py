@@ -138,7 +138,7 @@ class HMMExplorer:
         values = np.hstack([values, np.abs(values)])  # the second half shows changes of spread
         averages = _moving_averages(values, sample.bounds, int(2 ** rng.uniform(*_SMOOTHING)))
         points = Points(averages - averages.mean(axis=0), features.weights)
-        labels = points.nearest(points.lloyd(points.values[points.seeds(k, rng)], _LLOYD_STEPS))
+        labels = points.partition(k, rng, _LLOYD_STEPS)
         return self.from_labels(sample, self._by_time(labels, sample) if self.ordered else labels)
 
     def _by_time(self, labels: np.ndarray, sample: Sequences) -> np.ndarray:

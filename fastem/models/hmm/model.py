@@ -15,17 +15,22 @@ import numpy as np
 from fastem.exceptions import FitError
 from fastem.families.base import FLOAT64, Plan, Sums
 from fastem.kernels import assignment, markov, transfer
-from fastem.kernels.survey import ignore_blank_rows
 from fastem.kernels.sweep import sweep
 from fastem.models.hmm.chain import Chain, estimate, n_free
 from fastem.models.hmm.lattice import Lattice, lattices
-from fastem.models.mixture import Mixture, MixtureParameters, MixtureStatistics, Stages
+from fastem.models.mixture import (
+    MAX_SWEEPS,
+    Mixture,
+    MixtureParameters,
+    MixtureStatistics,
+    Stages,
+    weight_stages,
+)
 from fastem.sources import Batch, merge
 from fastem.sources.sequences import Sequences
 
 _STORE = transfer.store.using(values="gaps")
 _POSTERIORS = (transfer.load.using(X="posteriors", x="scores"), markov.weigh, assignment.count)
-_MAX_SWEEPS = 3
 _ROW_TRAFFIC = 16  # multiply-adds that it costs to move a number to or from the lattice
 
 
@@ -57,7 +62,7 @@ class HiddenMarkov:
     ) -> tuple[HMMStatistics, float]:
         family, components = self.mixture.family, params.states.components
         plan: Plan | None = self._plan(params, family.missing)
-        for _ in range(_MAX_SWEEPS):
+        for _ in range(MAX_SWEEPS):
             assert plan is not None
             total, chain, sums = functools.reduce(merge, self._expect(params.chain, plan, source))
             counts = sums["counts"]
@@ -189,10 +194,8 @@ class HiddenMarkov:
         operands: dict[str, Any],
     ) -> Sums:
         k = self.mixture.family.n_components
-        weights = transfer.load_weights("sample_weight" in batch.columns)
-        chain = (*plan.read, *weights, *(ignore_blank_rows,) * missing, *stages)
-        shared = {"weights": 1, "scores": k, "objective": (1,), "counts": (k,)}
-        operands = {**shared, **batch.columns, **plan.operands, **operands}
+        chain = (*plan.read, *weight_stages("sample_weight" in batch.columns, missing), *stages)
+        operands = {**assignment.operands(k), **batch.columns, **plan.operands, **operands}
         return sweep(chain, operands, len(batch.X), FLOAT64, plan.row_work + _ROW_TRAFFIC * k)
 
 
