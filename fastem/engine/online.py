@@ -6,8 +6,8 @@ as far as hundreds of batch iterations. It is noisy, so the answer comes from a 
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -38,20 +38,19 @@ class Memory(NamedTuple):
     recent: Any = None
 
 
-# The rows that a blend must span to keep the rarest part of a model alive, given the parameters
-# and the number of rows that they stand for.
-Rarity = Callable[[Any, float], float]
+class StreamModel(OnlineModel, Protocol):
+    def rare_span(self, params: Any, n_rows: float) -> float:
+        """The rows that a blend must span to keep the rarest part alive, in data of ``n_rows``."""
 
 
 @dataclasses.dataclass
 class Learner:
     """The state of online EM, on a stream or, given the weight and rows of all, on a source."""
 
-    model: OnlineModel
+    model: StreamModel
     params: Any  # those of the recent statistics
     memory: Memory
     unit: int
-    rarity: Rarity
     whole: Source | None = None
     recency: int = _RECENCY
     least_span: float = 0.0
@@ -60,7 +59,7 @@ class Learner:
         """The rows over which the recent blend forgets: the step is a mini-batch's share of it."""
         seen = self.memory.n_rows
         n_rows = seen if self.whole is None else self.whole.n_rows
-        rare = min(self.rarity(self.params, n_rows), n_rows / _MIN_SPANS)
+        rare = min(self.model.rare_span(self.params, n_rows), n_rows / _MIN_SPANS)
         return max(self.unit, math.sqrt(seen * self.unit) / _HASTE, rare, self.least_span)
 
     def learn(self, source: Source, rng: Random) -> float:
@@ -107,24 +106,18 @@ class Learner:
 
 
 def online(
-    model: OnlineModel,
-    source: Source,
-    params: Any,
-    *,
-    unit: int,
-    rng: Random,
-    rarity: Rarity = lambda params, n_rows: 0,
+    model: StreamModel, source: Source, params: Any, *, unit: int, rng: Random
 ) -> Iterator[Step]:
     """Epochs of shuffled mini-batches, which grow until they are all the rows.
 
     Batch EM takes over there, since only it can tell what remains to be gained.
     """
-    learner = Learner(model, params, Memory(None, 0, 0), unit, rarity, source)
+    learner = Learner(model, params, Memory(None, 0, 0), unit, source)
     while learner.span() < source.n_rows / 2:
         objective = learner.learn(source, rng)
         point = Point(model, learner.params, learner.memory.statistics, objective)
         yield Step(point, math.inf)
         params, span = point.successor, _GROWTH * learner.span()
         # Once the start is forgotten, an even average counts each row once and has no noise.
-        learner = Learner(model, params, Memory(None, 0, 0), unit, rarity, source, 1, span)
+        learner = Learner(model, params, Memory(None, 0, 0), unit, source, 1, span)
     yield from accelerated(model, source, params)

@@ -138,9 +138,8 @@ class ExpertsState(Streaming):
     def _import_components(self, k: int, whole: bool) -> tuple[ExpertFamily, Experts]:
         shape = np.shape(self.coef_)
         arguments.require(len(shape) == 2 and shape[1] > 0, "coef_", "a matrix", self.coef_)
-        p, calibration = shape[1], getattr(self, "_memory", {}).get("calibration", {})
-        is_measured = calibration and len(calibration["origins"]) == p + 1
-        frame = Frame(**calibration) if is_measured else _plain_frame(p)
+        p, known = shape[1], self._recall_calibration()
+        frame = Frame(**known) if known and len(known["origins"]) == p + 1 else _plain_frame(p)
         coef, intercept, sigmas = (self._read(f"{name}_", k, p) for name in Experts._fields[:3])
         centres = np.zeros((k, p + 1))
         gate = self._read("gate_coef_", k, p) if self._is_softmax() else centres
@@ -158,7 +157,7 @@ class ExpertsState(Streaming):
         self, params: MixtureParameters, family: Any, like: Source, n_rows: int
     ) -> Source:
         rng = np.random.default_rng(0)
-        if hasattr(self, "_memory"):
+        if self._recall_calibration():
             X = family.sample(params.components, np.zeros(n_rows, int), rng)[:, :-1]
         else:  # a model that was built by hand knows nothing of x
             X = rng.choice(like.sample(n_rows, rng).X, n_rows)

@@ -57,7 +57,7 @@ class Mixture:
     fixed_weights: bool = False
     rule: Stages = SOFT
 
-    @property
+    @functools.cached_property
     def n_parameters(self) -> int:
         return self.family.n_parameters + (
             0 if self.fixed_weights else self.family.n_components - 1
@@ -198,6 +198,12 @@ class Mixture:
             before + more, self.family.blend(before, old.averages, more, new.averages)
         )
 
+    def rare_span(self, params: MixtureParameters, n_rows: float) -> float:
+        """The rows among which the rarest live component has one for each of its parameters."""
+        weights = params.weights.tolist()
+        rarest = min((weight for weight in weights if weight * n_rows >= 2), default=1.0)
+        return float(max(_MIN_COMPONENT_ROWS, self.n_parameters / len(weights)) / rarest)
+
     def log_likelihood(
         self, params: MixtureParameters, source: Source, rule: Stages = SOFT
     ) -> tuple[float, float]:
@@ -281,6 +287,7 @@ def draw_rows(
 
 
 _NEARLY_EMPTY = 1e-12
+_MIN_COMPONENT_ROWS = 20
 _TWIN_DISTANCE = 0.15  # standard deviations
 _TWIN_WEIGHT = 0.05  # of an equal share
 _NO_DENSITY = (

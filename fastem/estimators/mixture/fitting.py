@@ -85,10 +85,9 @@ class Fitting(MixtureState):
             estimator._export(run.params, model, source.float_dtype)
             estimator._record_run(run, digest, unit)
             statistics = None if run.step is None else run.step.point.statistics
-            estimator._remember(
-                online.Memory(statistics, source.total_weight, source.n_rows), calibration
-            )
-            estimator._memory["searched"] = not (warm or "init_labels" in source.columns)
+            memory = online.Memory(statistics, source.total_weight, source.n_rows)
+            searched = not (warm or "init_labels" in source.columns)
+            estimator._remember(memory, calibration, searched)
             return estimator
 
         scheme = self._scheme(rng, model.n_parameters)

@@ -18,6 +18,7 @@ from fastem.models.mixture import (
     STOCHASTIC,
     Mixture,
     MixtureParameters,
+    MixtureStatistics,
 )
 from fastem.sources import Batch, Source
 
@@ -133,16 +134,41 @@ class MixtureState(ComponentEstimator, abc.ABC):
         )
         return model, params, source
 
-    def _remember(self, memory: online.Memory, calibration: Calibration) -> None:
-        """Keep what `partial_fit` needs, as plain values."""
-        statistics = memory.statistics
-        self._memory = {
+    def _remember(self, memory: online.Memory, calibration: Calibration, searched: bool) -> None:
+        """Keep what `partial_fit` needs, as plain values: pickles hold this dict.
+
+        ``searched`` says that the components are the search's own, and none of the user's.
+        """
+        statistics, weight, n_rows, recent = memory
+        self._memory: dict[str, Any] = {
             "calibration": calibration,
             "statistics": statistics and [statistics.counts, *statistics.averages],
-            "weight": memory.weight,
-            "n_rows": memory.n_rows,
+            "weight": weight,
+            "n_rows": n_rows,
             "parameters": self._parameter_digest(),
+            "searched": searched,
         }
+        if recent is not None:
+            self._memory["recent"] = [recent.counts, *recent.averages]
+
+    def _recall(self, family: Family) -> tuple[online.Memory, bool]:
+        """The memory and ``searched``. Statistics are None if unknown, or stale after an edit."""
+        if not (stored := getattr(self, "_memory", None)):
+            return online.Memory(None, 0, 0), False
+        is_current = stored["parameters"] == self._parameter_digest()
+        average = recent = None
+        if is_current and (parts := stored["statistics"]):
+            average, recent = (
+                MixtureStatistics(counts, family.averages_type(*averages))
+                for counts, *averages in (parts, stored.get("recent", parts))
+            )
+        memory = online.Memory(average, stored["weight"], stored["n_rows"], recent)
+        return memory, is_current and bool(stored.get("searched"))
+
+    def _recall_calibration(self) -> Calibration | None:
+        """None for a model that has seen no data."""
+        stored = getattr(self, "_memory", None)
+        return stored["calibration"] if stored else None
 
     def _parameter_digest(self) -> str:
         values = (getattr(self, name, ()) for name in self._PARAMETERS)

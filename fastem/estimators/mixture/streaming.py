@@ -1,22 +1,18 @@
 """`partial_fit`, for every mixture."""
 
-import functools
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
 from fastem.engine import online
-from fastem.engine.run import Scheme
 from fastem.estimators import inputs
 from fastem.estimators.mixture.fitting import Fitting
 from fastem.estimators.mixture.state import Calibration
 from fastem.families.base import FLOAT32, FLOAT64, Family, check_cells
 from fastem.models.mixture import Mixture, MixtureParameters, MixtureStatistics, draw_rows
-from fastem.sources import ArraySource, Random, Source
+from fastem.sources import ArraySource, Source
 
 _STAND_IN_CELLS = 2**21  # drawn from a model whose statistics are unknown
-_MIN_COMPONENT_ROWS = 20
 
 
 class Streaming(Fitting):
@@ -62,12 +58,6 @@ class Streaming(Fitting):
         names = {name for name in vars(self) if name.endswith("_init")} - {"n_init", "weights_init"}
         return any(getattr(self, name) is not None for name in names)
 
-    def _scheme(self, rng: Callable[[], Random], n_parameters: int) -> Scheme:
-        scheme: Any = super()._scheme(rng, n_parameters)
-        if self.algorithm == "online":
-            scheme = functools.partial(scheme, rarity=functools.partial(_rarity, n_parameters))
-        return scheme
-
     def _absorb(self, source: Source) -> None:
         precision, fixed = inputs.check_weights(source), self._fixed_names()
         family, params = self._import(whole=True)
@@ -76,56 +66,40 @@ class Streaming(Fitting):
         calibration = self._calibration(family, params, source)
         model = self._model(self._family(calibration, missing, fixed), precision, fixed)
         resumed = self._resumed(model, source)
-        memory = self._recall(model, params, source)
-        stored = getattr(self, "_memory", {})
-        searched = bool(stored.get("searched")) and stored["parameters"] == self._parameter_digest()
+        memory, searched = self._recall(model.family)
+        if memory.statistics is None:
+            memory = self._implied_memory(memory, model, params, source)
         if searched and self._may_repair() and self._MOVES and not (fixed or self._has_start()):
             memory = self._revived(memory)
 
-        learner = online.Learner(
-            model,
-            model.m_step(memory.recent, resumed),
-            memory,
-            online.batch_rows(model.n_parameters),
-            functools.partial(_rarity, model.n_parameters),
-        )
+        unit = online.batch_rows(model.n_parameters)
+        learner = online.Learner(model, model.m_step(memory.recent, resumed), memory, unit)
         objective = learner.learn(source, np.random.default_rng(int(memory.n_rows)))
         if learner.memory is memory:  # nothing was observed
             return
         memory, dtype = learner.memory, FLOAT32 if self._is_float32() else FLOAT64
         self._export(model.m_step(memory.statistics, learner.params), model, dtype)
-        self._remember(memory, calibration)
-        self._memory["searched"] = searched
-        self._memory["recent"] = [memory.recent.counts, *memory.recent.averages]
+        self._remember(memory, calibration, searched)
         self.lower_bound_ = objective * self._objective_unit(source)
         self.lower_bounds_, self.n_iter_ = [self.lower_bound_], getattr(self, "n_iter_", 0) + 1
         self.converged_, self._history = False, {}
 
     def _calibration(self, family: Family, params: MixtureParameters, like: Source) -> Calibration:
         """That of the first fit. A model that was built without data stands in for them."""
-        if stored := getattr(self, "_memory", None):
-            return dict(stored["calibration"])
+        if (stored := self._recall_calibration()) is not None:
+            return dict(stored)
         drawn = self._simulate(params, family, like, online.batch_rows(family.n_parameters))
         return self._calibrate(drawn, self._survey(drawn))
 
-    def _recall(self, model: Mixture, params: MixtureParameters, like: Source) -> online.Memory:
-        """The running statistics, or those that the attributes imply if they were edited."""
+    def _implied_memory(
+        self, known: online.Memory, model: Mixture, params: MixtureParameters, like: Source
+    ) -> online.Memory:
+        """What the attributes imply. A model without data counts as one mini-batch of rows."""
         unit = online.batch_rows(model.n_parameters)
-        stored = getattr(self, "_memory", {})
-        n_rows = stored.get("n_rows", unit)
-        weight = stored.get("weight") or unit * like.total_weight / like.n_rows
-        if stored.get("statistics") and stored["parameters"] == self._parameter_digest():
-            average, recent = (
-                MixtureStatistics(counts, model.family.averages_type(*averages))
-                for counts, *averages in (
-                    stored["statistics"],
-                    stored.get("recent", stored["statistics"]),
-                )
-            )
-        else:
-            counts = params.weights * (weight / params.weights.sum())
-            average = recent = MixtureStatistics(counts, self._implied(model, params, like))
-        return online.Memory(average, weight, n_rows, recent)
+        weight = known.weight or unit * like.total_weight / like.n_rows
+        counts = params.weights * (weight / params.weights.sum())
+        statistics = MixtureStatistics(counts, self._implied(model, params, like))
+        return online.Memory(statistics, weight, known.n_rows or unit, statistics)
 
     def _implied(self, model: Mixture, params: MixtureParameters, like: Source) -> Any:
         """The averages from which an M-step would make these components."""
@@ -143,10 +117,3 @@ class Streaming(Fitting):
     ) -> Source:
         """Rows drawn from the model, with any other per-row arrays as in ``like``."""
         return ArraySource({"X": draw_rows(family, params, n_rows, np.random.default_rng(0))[0]})
-
-
-def _rarity(n_parameters: int, params: MixtureParameters, n_rows: float) -> float:
-    """The rows among which the rarest live component has one for each of its parameters."""
-    weights = params.weights.tolist()
-    rarest = min((weight for weight in weights if weight * n_rows >= 2), default=1.0)
-    return float(max(_MIN_COMPONENT_ROWS, n_parameters / len(weights)) / rarest)
