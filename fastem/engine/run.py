@@ -68,9 +68,8 @@ class Run:
         return self.history[-1] if self.history else -math.inf
 
     @property
-    def rank(self) -> tuple[int, float]:
-        """Higher is better. A collapsed fit's objective means nothing beside a sound one's."""
-        return -self.model.n_flaws(self.params), self.objective
+    def n_flaws(self) -> int:
+        return self.model.n_flaws(self.params)
 
 
 def last_step_below(tol: float) -> Rule:

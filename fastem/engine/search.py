@@ -89,10 +89,12 @@ _PASS_OVERHEAD = 3_000_000  # the interpreter's time, in multiply-adds
 
 
 def better(challenger: Run, holder: Run | None, margin: float = 0.0) -> bool:
+    """Fewer flaws come first: a collapsed fit's objective means nothing beside a sound one's."""
     if holder is None:
         return True
-    (flaws, objective), (held_flaws, held_objective) = challenger.rank, holder.rank
-    return (flaws, objective - margin) > (held_flaws, held_objective)
+    if (flaws := challenger.n_flaws) != (held_flaws := holder.n_flaws):
+        return flaws < held_flaws
+    return challenger.objective - margin > holder.objective
 
 
 def best_of(
@@ -152,7 +154,7 @@ class Search:
         if self.sampled and move:
             self.sample = self.explorer.focus(best.params, self.source, self.sample, self.rng)
             best = self._advance(self._resume(best, self.sample))
-        if move and not (self.hurried and best.rank[0] == 0):
+        if move and not (self.hurried and best.n_flaws == 0):
             best = self._improve(best, repairs=False)
         return self._finish(best)
 
@@ -167,7 +169,7 @@ class Search:
         for number, run in enumerate(_surviving(entrants), 1):
             runs = self._ranked([*runs, run])
             if number == 2 and (
-                self.hurried or (len(runs) == 1 and run.converged and not run.rank[0])
+                self.hurried or (len(runs) == 1 and run.converged and run.n_flaws == 0)
             ):
                 break
         return runs
@@ -210,12 +212,12 @@ class Search:
         last_pass = self._passes + work / (self.sample.n_rows * row_work + _PASS_OVERHEAD)
         n_repairs = 0
         while True:
-            flawed = repairs or (self.repair and best.rank[0] < 0)
+            flawed = repairs or (self.repair and best.n_flaws > 0)
             for start in itertools.islice(
                 self.explorer.moves(best.params, self.sample, self.rng, flawed), _PATIENCE
             ):
                 n_repairs += flawed
-                if n_repairs > _MAX_REPAIRS - best.rank[0] or (
+                if n_repairs > _MAX_REPAIRS + best.n_flaws or (
                     not flawed and self._passes > last_pass
                 ):
                     return best
@@ -235,7 +237,7 @@ class Search:
         goal = holder.objective - held * self.sampled
         try:
             run = self._advance(self._begin(start), _FIRST_PASSES)
-            while holder.rank[0] == 0 and (deficit := goal - run.objective) > 0:
+            while holder.n_flaws == 0 and (deficit := goal - run.objective) > 0:
                 pace = run.history[-1] - run.history[max(0, run.n_passes - 3)]
                 hopeless = run.converged or run.blocked or deficit > 4 * pace
                 if hopeless or run.n_passes >= min(_TRIAL_PASSES, self.schedule.max_iter):
@@ -265,7 +267,7 @@ class Search:
         if same_kind:
             schedule = dataclasses.replace(schedule, scheme=_resumed(self.scheme, run))
         final = schedule.run(self.model, self.source, run.params)
-        return self._mend(final) if self.repair and final.rank[0] < run.rank[0] else final
+        return self._mend(final) if self.repair and final.n_flaws > run.n_flaws else final
 
     def _through_levels(self, run: Run) -> Run:
         """Converge on ever larger samples: drawn while they are small, and then views."""
@@ -292,11 +294,11 @@ class Search:
         for start in itertools.islice(
             self.explorer.moves(run.params, self.sample, self.rng, True), _MAX_REPAIRS
         ):
-            if run.stopped or run.rank[0] == 0:
+            if run.stopped or run.n_flaws == 0:
                 break
             with contextlib.suppress(FitError):
                 mended = self._advance(self._begin(start))
-                if mended.rank[0] > run.rank[0]:
+                if mended.n_flaws < run.n_flaws:
                     final = self.schedule.run(self.model, self.source, mended.params)
                     run = final if better(final, run) else run
         return run
@@ -307,7 +309,7 @@ class Search:
         try:
             larger = self._resume(run, rows)
             larger.advance(remaining_gain_below(max(tol, _LEVEL_TOL)), self.schedule.max_iter)
-            sound = larger.rank[0] >= run.rank[0]
+            sound = larger.n_flaws <= run.n_flaws
         except FitError:
             return run
         return larger if sound else run

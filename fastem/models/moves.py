@@ -84,7 +84,7 @@ class Moves:
             and self._is_hopeful(donor, target, repairs)
         ]
         losses = np.maximum(self.losses, -self.weights.sum())
-        # Each donor and each target gets less likely with every failure that it had part in.
+        # A target counts for less after each donor that it failed with.
         while pairs:
             best = max(range(len(pairs)), key=lambda i: pairs[i][1].gain - losses[pairs[i][0]])
             donor, target = pairs.pop(best)
@@ -113,9 +113,9 @@ class Moves:
 
     @functools.cached_property
     def _groups(self) -> list[np.ndarray]:
-        labels = np.where(self.weights > 0, self.labels, -1).astype(
-            np.int16 if len(self.losses) < 2**15 else np.int32
-        )
+        # NumPy's stable sort is a radix sort, and far quicker, for up to 16 bits.
+        narrow = np.int16 if len(self.losses) < 2**15 else np.int32
+        labels = np.where(self.weights > 0, self.labels, -1).astype(narrow)
         order = np.argsort(labels, kind="stable")
         return np.split(order, np.searchsorted(labels[order], np.arange(len(self.losses))))[1:]
 

@@ -94,7 +94,11 @@ def _half_dofs(dof: np.ndarray, d: int) -> np.ndarray:
 
 
 class _Foreseen(MixtureStatistics):
-    """Statistics whose M-step was already taken, for the sake of their bound."""
+    """Statistics whose M-step was already taken: the bound is that of the next posterior.
+
+    `m_step` hands that posterior back, which saves an M-step a pass. It is an attribute and no
+    field, so blended, extrapolated and stored statistics leave it behind.
+    """
 
     posterior: Posterior
 
@@ -121,8 +125,8 @@ class VariationalMixture(Mixture):
         return foreseen, bound / sums["total_weight"].item()
 
     def m_step(self, statistics: MixtureStatistics, params: Any) -> Any:
-        if (posterior := getattr(statistics, "posterior", None)) is not None:
-            return posterior
+        if isinstance(statistics, _Foreseen):
+            return statistics.posterior
         (counts, averages), prior = statistics, self.family.prior
         assert prior is not None
         rows = counts.mean(keepdims=True) if self.family.structure.is_tied else counts
