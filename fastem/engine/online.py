@@ -6,13 +6,13 @@ as far as hundreds of batch iterations. It is noisy, so the answer comes from a 
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from fastem.engine.acceleration import accelerated
-from fastem.engine.model import OnlineModel, Point
+from fastem.engine.model import NothingObservedError, OnlineModel, Point
 from fastem.engine.run import Step
 from fastem.sources import ArraySource, Batch, Random, Source
 
@@ -38,20 +38,19 @@ class Memory(NamedTuple):
     recent: Any = None
 
 
-# The rows that a blend must span to keep the rarest part of a model alive, given the parameters
-# and the number of rows that they stand for.
-Rarity = Callable[[Any, float], float]
+class StreamModel(OnlineModel, Protocol):
+    def rare_span(self, params: Any, n_rows: float) -> float:
+        """The rows that a blend must span to keep the rarest part alive, in data of ``n_rows``."""
 
 
 @dataclasses.dataclass
 class Learner:
     """The state of online EM, on a stream or, given the weight and rows of all, on a source."""
 
-    model: OnlineModel
+    model: StreamModel
     params: Any  # those of the recent statistics
     memory: Memory
     unit: int
-    rarity: Rarity
     whole: Source | None = None
     recency: int = _RECENCY
     least_span: float = 0.0
@@ -60,7 +59,7 @@ class Learner:
         """The rows over which the recent blend forgets: the step is a mini-batch's share of it."""
         seen = self.memory.n_rows
         n_rows = seen if self.whole is None else self.whole.n_rows
-        rare = min(self.rarity(self.params, n_rows), n_rows / _MIN_SPANS)
+        rare = min(self.model.rare_span(self.params, n_rows), n_rows / _MIN_SPANS)
         return max(self.unit, math.sqrt(seen * self.unit) / _HASTE, rare, self.least_span)
 
     def learn(self, source: Source, rng: Random) -> float:
@@ -74,18 +73,24 @@ class Learner:
                 size = span if self.memory.recent is None else span / 2
                 size = left // max(1, round(left / size))
                 batch = Batch(pool.take(slice(start, start := start + size)))
-                total += 0.0 if _is_blank(batch) else self._step(batch, span)
+                total += self._step(batch, span)
         return total / source.total_weight
 
     def _step(self, batch: Batch, span: float) -> float:
+        """Learn from a mini-batch, unless it says nothing, and return its total objective."""
         average, seen, n_seen, recent = self.memory
-        weight, n_rows = float(batch.weights.sum(dtype=np.float64)), len(batch.X)
+        weight, n_rows = batch.total_weight(), len(batch.X)
+        if not weight:
+            return 0.0
         columns, mass = batch.columns, weight
         old_mass, new_mass = seen, seen + weight
         if self.whole is not None:  # at the whole's weight, a prior pulls as it does in batch EM
             mass = old_mass = new_mass = self.whole.total_weight
             columns = columns | {"sample_weight": batch.weights * np.float64(mass / weight)}
-        new, objective = self.model.e_step(self.params, ArraySource(columns), 1 + int(n_seen))
+        try:
+            new, objective = self.model.e_step(self.params, ArraySource(columns), 1 + int(n_seen))
+        except NothingObservedError:
+            return 0.0
 
         def towards(old: Any, step: float) -> Any:
             scales = (1 - step) * new_mass / old_mass, step * new_mass / mass
@@ -100,33 +105,19 @@ class Learner:
         return objective * weight
 
 
-def _is_blank(batch: Batch) -> bool:
-    """Whether no row has both weight and an observed cell."""
-    heaviest = batch.weights.argmax()
-    if batch.weights[heaviest] and not np.isnan(batch.X[heaviest]).all():
-        return False
-    return not batch.weights[~np.isnan(batch.X).all(axis=1)].any()
-
-
 def online(
-    model: OnlineModel,
-    source: Source,
-    params: Any,
-    *,
-    unit: int,
-    rng: Random,
-    rarity: Rarity = lambda params, n_rows: 0,
+    model: StreamModel, source: Source, params: Any, *, unit: int, rng: Random
 ) -> Iterator[Step]:
     """Epochs of shuffled mini-batches, which grow until they are all the rows.
 
     Batch EM takes over there, since only it can tell what remains to be gained.
     """
-    learner = Learner(model, params, Memory(None, 0, 0), unit, rarity, source)
+    learner = Learner(model, params, Memory(None, 0, 0), unit, source)
     while learner.span() < source.n_rows / 2:
         objective = learner.learn(source, rng)
         point = Point(model, learner.params, learner.memory.statistics, objective)
         yield Step(point, math.inf)
         params, span = point.successor, _GROWTH * learner.span()
         # Once the start is forgotten, an even average counts each row once and has no noise.
-        learner = Learner(model, params, Memory(None, 0, 0), unit, rarity, source, 1, span)
+        learner = Learner(model, params, Memory(None, 0, 0), unit, source, 1, span)
     yield from accelerated(model, source, params)

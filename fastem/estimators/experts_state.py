@@ -8,17 +8,14 @@ from sklearn.utils.validation import column_or_1d
 from fastem.estimators import arguments, inputs
 from fastem.estimators.mixture.state import Calibration, GivenStart, ReferenceEStep
 from fastem.estimators.mixture.streaming import Streaming
-from fastem.families.base import FLOAT64
 from fastem.families.experts.family import ExpertFamily, refuse_bad_responses
 from fastem.families.experts.gate import GatedFamily
 from fastem.families.experts.values import Experts, Frame
 from fastem.families.survey import Survey, refuse_missing, survey
-from fastem.models.experts import (
-    ExpertStarts,
-    GatedMixture,
-    from_inputs,
-    measure,
-)
+from fastem.models.experts.frame import measure, widened
+from fastem.models.experts.model import GatedMixture
+from fastem.models.experts.prediction import from_inputs
+from fastem.models.experts.starts import ExpertStarts
 from fastem.models.mixture import Mixture, MixtureParameters
 from fastem.reference import experts as reference
 from fastem.sources import ArraySource, Batch, Random, Source
@@ -26,7 +23,7 @@ from fastem.sources import ArraySource, Batch, Random, Source
 
 class ExpertsState(Streaming):
     _ALLOWS_NAN = False
-    _READS_Y = True
+    _ALWAYS_FLOAT64 = True  # as the kernels are
     _FIXABLE = ("weights", "gate_coef", "coef", "intercept", "sigmas")
     _PARAMETERS = ("weights_", "coef_", "intercept_", "sigmas_", "gate_coef_")
     _STARTS = ExpertStarts
@@ -61,9 +58,8 @@ class ExpertsState(Streaming):
             y = np.asarray(y)
         if len(y.shape) == 2 and y.shape[1] == 1 and not inputs.is_lazy(y):
             y = column_or_1d(y, warn=True)
-        return super()._source(
-            X, inputs.as_numbers(y, "y", 1), sample_weight, reset=reset, **columns
-        )
+        y = inputs.as_numbers(y, "y", 1)
+        return inputs.make_source(self._numbers(X, reset), sample_weight, **columns, y=y)
 
     def _inputs(self, X: Any, family: Any) -> Source:
         source = super()._source(X, reset=False)
@@ -86,6 +82,13 @@ class ExpertsState(Streaming):
     def _calibrate(self, source: Source, found: Survey) -> Calibration:
         return measure(source, found, self.n_components)._asdict()
 
+    def _calibration(self, family: Any, params: MixtureParameters, like: Source) -> Calibration:
+        calibration = super()._calibration(family, params, like)
+        if not isinstance(family, GatedFamily):
+            return calibration
+        # The gate's step is safe only for x within the extremes.
+        return widened(Frame(**calibration), like)._asdict()
+
     def _family(self, calibration: Calibration, missing: bool, fixed: frozenset[str]) -> Any:
         return self._family_of(self.n_components, Frame(**calibration), fixed)
 
@@ -94,7 +97,7 @@ class ExpertsState(Streaming):
         return kind(k, frame, bool(self.tied_variance), fixed)
 
     def _model(self, family: Any, precision: np.dtype, fixed: frozenset[str]) -> Mixture:
-        return _gated(super()._model(family, FLOAT64, fixed))
+        return _gated(super()._model(family, precision, fixed))
 
     def _scorer(
         self, X: Any, y: Any = None, sample_weight: Any = None, **columns: Any
@@ -127,9 +130,6 @@ class ExpertsState(Streaming):
             fields, family.neutral()._replace(**fields) if len(names) == 3 else None, lines
         )
 
-    def _export(self, params: MixtureParameters, model: Mixture, dtype: np.dtype) -> None:
-        super()._export(params, model, FLOAT64)  # as the kernels are
-
     def _export_components(self, components: Experts, dtype: np.dtype) -> None:
         self.coef_, self.intercept_, self.sigmas_, self.gate_coef_ = map(np.array, components[:4])
         if not self._is_softmax():
@@ -138,9 +138,8 @@ class ExpertsState(Streaming):
     def _import_components(self, k: int, whole: bool) -> tuple[ExpertFamily, Experts]:
         shape = np.shape(self.coef_)
         arguments.require(len(shape) == 2 and shape[1] > 0, "coef_", "a matrix", self.coef_)
-        p, calibration = shape[1], getattr(self, "_memory", {}).get("calibration", {})
-        is_measured = calibration and len(calibration["origins"]) == p + 1
-        frame = Frame(**calibration) if is_measured else _plain_frame(p)
+        p, known = shape[1], self._recall_calibration()
+        frame = Frame(**known) if known and len(known["origins"]) == p + 1 else _plain_frame(p)
         coef, intercept, sigmas = (self._read(f"{name}_", k, p) for name in Experts._fields[:3])
         centres = np.zeros((k, p + 1))
         gate = self._read("gate_coef_", k, p) if self._is_softmax() else centres
@@ -158,7 +157,7 @@ class ExpertsState(Streaming):
         self, params: MixtureParameters, family: Any, like: Source, n_rows: int
     ) -> Source:
         rng = np.random.default_rng(0)
-        if hasattr(self, "_memory"):
+        if self._recall_calibration():
             X = family.sample(params.components, np.zeros(n_rows, int), rng)[:, :-1]
         else:  # a model that was built by hand knows nothing of x
             X = rng.choice(like.sample(n_rows, rng).X, n_rows)
@@ -183,7 +182,9 @@ class ExpertsState(Streaming):
             found = levels, coef, sigmas**2, unread, unread
             if not is_gated:
                 return found
-            stepped = reference.gate_step(X, responsibilities, gate, family.frame.extremes)
+            stepped = gate
+            if "gate_coef" not in family.fixed:
+                stepped = reference.gate_step(X, responsibilities, gate, family.frame.extremes)
             return *found, stepped[1:].reshape(1, -1), unread, unread, unread
 
         return log_densities, averages

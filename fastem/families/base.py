@@ -8,13 +8,15 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from fastem.kernels.stage import Stage
-from fastem.sources import Batch, Random
+from fastem.sources import Batch, Random, Source
 
 FLOAT32: np.dtype = np.dtype(np.float32)
 FLOAT64: np.dtype = np.dtype(np.float64)
 
 # A component with less than this share of the weight is empty, and keeps its parameters.
 EMPTY_SHARE = 1e-15
+
+ROW_OVERHEAD = 10  # multiply-adds a component, in a plan's work: half of the exponential
 
 Sums = dict[str, np.ndarray]
 
@@ -114,8 +116,11 @@ class Family(abc.ABC):
         """The components centred on these features, where a single row is a valid centre."""
         return components
 
-    def softened(self, averages: Any) -> Any:
-        """The averages of a drawn partition, moved off any bound that EM could never leave."""
+    def at_start(self, counts: np.ndarray, averages: Any, drawn: bool) -> Any:
+        """The averages to start from, given those of responsibilities that no E-step gave.
+
+        ``drawn`` marks a partition that the search made, as against the user's or a random blur.
+        """
         return averages
 
     def blend(self, counts: np.ndarray, averages: Any, more_counts: np.ndarray, more: Any) -> Any:
@@ -123,6 +128,18 @@ class Family(abc.ABC):
         share = blend_share(counts, more_counts)
         pairs = zip(averages, more, strict=True)
         return averages._make(a + per_component(share, a) * (b - a) for a, b in pairs)
+
+
+def check_cells(family: Family, source: Source) -> bool:
+    """Raise for a cell outside the support, and say whether any is missing."""
+    return any(list(source.map(family.check)))  # a list, so that every batch is checked
+
+
+def empty_components(counts: np.ndarray) -> np.ndarray | None:
+    """A mask of the empty components, or None if there are none."""
+    masses = counts.tolist()  # quicker than NumPy's reductions, for the usual few
+    least = EMPTY_SHARE * sum(masses)
+    return counts < least if min(masses) < least else None
 
 
 def blend_share(counts: np.ndarray, more_counts: np.ndarray) -> np.ndarray:

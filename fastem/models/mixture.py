@@ -9,6 +9,7 @@ import numpy as np
 from scipy.spatial.distance import pdist
 from scipy.special import xlogy
 
+from fastem.engine.model import NothingObservedError
 from fastem.exceptions import FitError
 from fastem.families.base import EMPTY_SHARE, FLOAT32, FLOAT64, Family, Plan, Sums, per_component
 from fastem.kernels import assignment, transfer
@@ -16,7 +17,7 @@ from fastem.kernels.assignment import FIT_CUTOFF, SCORING_CUTOFF
 from fastem.kernels.stage import Stage
 from fastem.kernels.survey import ignore_blank_rows
 from fastem.kernels.sweep import sweep
-from fastem.sources import Batch, Source
+from fastem.sources import Batch, Random, Source
 
 
 class MixtureParameters(NamedTuple):
@@ -36,6 +37,8 @@ class MixtureStatistics(NamedTuple):
 
 Stages = tuple[Stage, ...]
 
+MAX_SWEEPS = 3  # of one E-step, whose family may ask for a more precise plan
+
 # How a tile's scores become responsibilities.
 SOFT = (assignment.softmax,)
 SCORED = (*SOFT, assignment.log_sum)
@@ -54,7 +57,7 @@ class Mixture:
     fixed_weights: bool = False
     rule: Stages = SOFT
 
-    @property
+    @functools.cached_property
     def n_parameters(self) -> int:
         return self.family.n_parameters + (
             0 if self.fixed_weights else self.family.n_components - 1
@@ -89,10 +92,12 @@ class Mixture:
         starting = rule is LABELLED or rule is RANDOM
         plan = self._plan(params, precision, family.missing)
         plan = family.pruned(components, params.log_weights, plan, source.n_rows)
-        for attempts_left in range(_MAX_SWEEPS - 1, -1, -1):
+        for attempts_left in range(MAX_SWEEPS - 1, -1, -1):
             density = () if starting and not family.missing else plan.density
             stages = (*density, *rule, assignment.count, *plan.accumulate)
             sums = source.reduce(functools.partial(self._sweep_to_fit, plan, stages, key))
+            if not sums["total_weight"].item():
+                raise NothingObservedError("No row of X has both weight and an observed value.")
             if plan.dtype == FLOAT32:  # any sum can overflow. In float64 the survey ruled that out.
                 if not all(np.isfinite(values).all() for values in sums.values()):
                     plan = self._plan(params, FLOAT64, family.missing)
@@ -109,6 +114,14 @@ class Mixture:
                 return MixtureStatistics(counts, averages), sums
             plan = better
         raise FitError(_NO_DENSITY)
+
+    def start(
+        self, statistics: MixtureStatistics, params: MixtureParameters, drawn: bool
+    ) -> MixtureParameters:
+        """The M-step of a start or a move. See `Family.at_start`."""
+        counts, averages = statistics
+        averages = self.family.at_start(counts, averages, drawn)
+        return self.m_step(MixtureStatistics(counts, averages), params)
 
     def m_step(self, statistics: MixtureStatistics, params: MixtureParameters) -> MixtureParameters:
         counts, averages = statistics
@@ -185,6 +198,12 @@ class Mixture:
             before + more, self.family.blend(before, old.averages, more, new.averages)
         )
 
+    def rare_span(self, params: MixtureParameters, n_rows: float) -> float:
+        """The rows among which the rarest live component has one for each of its parameters."""
+        weights = params.weights.tolist()
+        rarest = min((weight for weight in weights if weight * n_rows >= 2), default=1.0)
+        return float(max(_MIN_COMPONENT_ROWS, self.n_parameters / len(weights)) / rarest)
+
     def log_likelihood(
         self, params: MixtureParameters, source: Source, rule: Stages = SOFT
     ) -> tuple[float, float]:
@@ -258,8 +277,17 @@ class Mixture:
         return sweep(stages, operands, len(batch.X), plan.dtype, row_work)
 
 
-_MAX_SWEEPS = 3
+def draw_rows(
+    family: Family, params: MixtureParameters, n_rows: int, rng: Random
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows from a mixture, sorted by component, and their labels."""
+    counts = rng.multinomial(n_rows, params.weights / params.weights.sum())
+    labels = np.repeat(np.arange(len(counts)), counts)
+    return family.sample(params.components, labels, rng), labels
+
+
 _NEARLY_EMPTY = 1e-12
+_MIN_COMPONENT_ROWS = 20
 _TWIN_DISTANCE = 0.15  # standard deviations
 _TWIN_WEIGHT = 0.05  # of an equal share
 _NO_DENSITY = (
@@ -269,8 +297,14 @@ _NO_DENSITY = (
 
 
 @functools.cache
+def weight_stages(given: bool, missing: bool) -> Stages:
+    """Load the rows' weights, with none for a row in which nothing is observed."""
+    return (*transfer.load_weights(given), *(ignore_blank_rows,) * missing)
+
+
+@functools.cache
 def _weights(given: bool, missing: bool) -> Stages:
-    return (*transfer.load_weights(given), *(ignore_blank_rows,) * missing, assignment.total_weight)
+    return (*weight_stages(given, missing), assignment.total_weight)
 
 
 @functools.cache

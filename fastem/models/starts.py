@@ -24,17 +24,19 @@ def draw_key(rng: Random) -> int:
     return 1 + int(rng.random() * 2**53)
 
 
-def from_rule(model: Mixture, source: Source, rule: Stages, key: int = 0) -> MixtureParameters:
+def from_rule(
+    model: Mixture, source: Source, rule: Stages, key: int = 0, drawn: bool = False
+) -> MixtureParameters:
     """The M-step on responsibilities that do not depend on any parameters."""
     k = model.family.n_components
     params = MixtureParameters.of(np.full(k, 1 / k), model.family.neutral())
     for _ in range(_FILLING_STEPS if model.family.missing else 1):
-        params = model.m_step(model.gather(params, source, rule, FLOAT64, key)[0], params)
+        params = model.start(model.gather(params, source, rule, FLOAT64, key)[0], params, drawn)
     return params
 
 
 def from_labels(model: Mixture, source: Source, labels: Any) -> MixtureParameters:
-    return from_rule(model, source.attach(init_labels=labels), LABELLED)
+    return from_rule(model, source.attach(init_labels=labels), LABELLED, drawn=True)
 
 
 class Features:
@@ -114,12 +116,10 @@ class Starts:
         if self.method == "random":
             return self.override(from_rule(self.model, sample, RANDOM, draw_key(rng)))
         points: Points = getattr(features, view)
-        seeds = points.seeds(k, rng, spread_out=self.method != "random_from_data")
-        centres = points.values[seeds]
         if self.method == "kmeans":
-            centres = points.lloyd(centres, steps)
-        params = from_labels(self.model, sample, points.nearest(centres))
-        if self.method != "kmeans":
-            rows = features.raw.values[seeds] + features.centre
-            params = params._replace(components=self.model.family.moved(params.components, rows))
-        return self.override(params)
+            return self.override(from_labels(self.model, sample, points.partition(k, rng, steps)))
+        seeds = points.seeds(k, rng, spread_out=self.method != "random_from_data")
+        params = from_labels(self.model, sample, points.nearest(points.values[seeds]))
+        rows = features.raw.values[seeds] + features.centre
+        components = self.model.family.moved(params.components, rows)
+        return self.override(params._replace(components=components))

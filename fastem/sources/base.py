@@ -3,6 +3,7 @@
 import abc
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,6 +15,7 @@ T = TypeVar("T")
 Random = np.random.Generator | np.random.RandomState
 
 PIECE_ROWS = 2**18  # bounds the temporaries of NumPy code that looks at every row
+GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly modulo 1, in step with no period
 
 _ONE = np.ones(1).tobytes()  # read-only, and quicker to repeat than with `broadcast_to`
 _BATCH_BYTES = 32 * 2**20
@@ -38,6 +40,10 @@ class Batch(NamedTuple):
     def weights(self) -> np.ndarray:
         given = self.columns.get("sample_weight")
         return np.ndarray(len(self.X), buffer=_ONE, strides=(0,)) if given is None else given
+
+    def total_weight(self) -> float:
+        given = self.columns.get("sample_weight")
+        return float(len(self.X) if given is None else given.sum(dtype=np.float64))
 
     def take(self, rows: slice | np.ndarray) -> dict[str, np.ndarray]:
         return {name: values[rows] for name, values in self.columns.items()}
@@ -73,6 +79,7 @@ class Source(abc.ABC):
     def __init__(self, columns: dict[str, Any]) -> None:
         self.columns = columns
         self.weighted = "sample_weight" in columns
+        self.kept: dict[Any, Any] = {}  # what a model prepares once, under all that it depends on
 
     @property
     def n_columns(self) -> int:
@@ -123,7 +130,7 @@ class Source(abc.ABC):
 
     @functools.cached_property
     def total_weight(self) -> float:
-        return float(self.reduce(_weight_of) if self.weighted else self.n_rows)
+        return float(self.reduce(Batch.total_weight) if self.weighted else self.n_rows)
 
     def select(self, choose: Callable[[Batch], tuple[np.ndarray, np.ndarray]]) -> Batch:
         """The rows that ``choose(piece)`` names, with the new weights that it gives them."""
@@ -180,12 +187,8 @@ class Source(abc.ABC):
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
-def _weight_of(batch: Batch) -> float:
-    return float(batch.weights.sum(dtype=np.float64))
-
-
 def _piece_weights(batch: Batch) -> list[tuple[int, float]]:
-    return [(piece.first, _weight_of(piece)) for piece in batch.pieces()]
+    return [(piece.first, piece.total_weight()) for piece in batch.pieces()]
 
 
 def _chosen(choose: Callable[[Batch], Any], batch: Batch) -> list[dict[str, np.ndarray]]:

@@ -9,7 +9,7 @@ import numpy as np
 from fastem.engine import online
 from fastem.estimators import arguments, inputs
 from fastem.estimators.arguments import is_auto
-from fastem.estimators.base import EMEstimator
+from fastem.estimators.components import ComponentEstimator
 from fastem.families.base import FLOAT32, FLOAT64, Family
 from fastem.families.survey import Survey, digest, survey
 from fastem.models.mixture import (
@@ -18,6 +18,7 @@ from fastem.models.mixture import (
     STOCHASTIC,
     Mixture,
     MixtureParameters,
+    MixtureStatistics,
 )
 from fastem.sources import Batch, Source
 
@@ -36,7 +37,7 @@ class GivenStart(NamedTuple):
 ReferenceEStep = tuple[np.ndarray, Callable[[np.ndarray], tuple[np.ndarray, ...]]]
 
 
-class MixtureState(EMEstimator, abc.ABC):
+class MixtureState(ComponentEstimator, abc.ABC):
     _ALGORITHMS: ClassVar[tuple[str, ...]] = (
         "auto",
         "em",
@@ -47,11 +48,11 @@ class MixtureState(EMEstimator, abc.ABC):
     )
     _FITTED = "weights_"
     _ALLOWS_NAN = True
-    _READS_Y = False
+    _ALWAYS_FLOAT64 = False  # in the sweeps and the attributes, even for float32 data
+    _MODEL: ClassVar[type[Mixture]] = Mixture
 
     _PARAMETERS: ClassVar[tuple[str, ...]]  # the attributes that scoring reads
 
-    n_components: int
     weights_init: Any
 
     @abc.abstractmethod
@@ -77,18 +78,20 @@ class MixtureState(EMEstimator, abc.ABC):
     def _source(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, reset: bool, **columns: Any
     ) -> Source:
+        return inputs.make_source(self._numbers(X, reset), sample_weight, **columns)
+
+    def _numbers(self, X: Any, reset: bool) -> Any:
         numbers = inputs.as_numbers(X, "X", 2)
         inputs.check_columns(self, X, numbers.shape[1], reset)
-        if self._READS_Y:
-            columns["y"] = y
-        return inputs.make_source(numbers, sample_weight, **columns)
+        return numbers
 
     def _survey(self, source: Source) -> Survey:
         return survey(source, getattr(self, "feature_names_in_", None))
 
     def _model(self, family: Family, precision: np.dtype, fixed: frozenset[str]) -> Mixture:
         rule = {"hard": HARD, "stochastic": STOCHASTIC}.get(self.algorithm, SOFT)
-        return Mixture(family, precision, "weights" in fixed, rule)
+        precision = FLOAT64 if self._ALWAYS_FLOAT64 else precision
+        return self._MODEL(family, precision, "weights" in fixed, rule)
 
     def _may_repair(self) -> bool:
         return is_auto(self.tol)
@@ -97,6 +100,7 @@ class MixtureState(EMEstimator, abc.ABC):
         return 1.0
 
     def _export(self, params: MixtureParameters, model: Mixture, dtype: np.dtype) -> None:
+        dtype = FLOAT64 if self._ALWAYS_FLOAT64 else dtype
         self.weights_ = params.weights.astype(dtype)
         self.n_parameters_, self.collapsed_ = model.n_parameters, model.collapsed(params)
         self._export_components(params.components, dtype)
@@ -112,23 +116,11 @@ class MixtureState(EMEstimator, abc.ABC):
 
     def _resumed(self, model: Mixture, source: Source) -> MixtureParameters:
         family, params = self._import(whole=True)
-        self._check_width(family, source)
-        if family.n_components != self.n_components:
-            raise ValueError(
-                f"Cannot continue a fit of {family.n_components} components with"
-                f" n_components={self.n_components}. Clone the estimator to start afresh."
-            )
+        self._check_resumable(family, source)
         return params
 
     def _is_float32(self) -> bool:
         return bool(getattr(self.weights_, "dtype", None) == FLOAT32)
-
-    def _check_width(self, family: Any, source: Source) -> None:
-        if source.n_columns != family.n_columns:
-            raise ValueError(
-                f"X has {source.n_columns} features, but {type(self).__name__} is expecting"
-                f" {family.n_columns} features as input."
-            )
 
     def _scorer(
         self, X: Any, y: Any = None, sample_weight: Any = None, **columns: Any
@@ -142,16 +134,41 @@ class MixtureState(EMEstimator, abc.ABC):
         )
         return model, params, source
 
-    def _remember(self, memory: online.Memory, calibration: Calibration) -> None:
-        """Keep what `partial_fit` needs, as plain values."""
-        statistics = memory.statistics
-        self._memory = {
+    def _remember(self, memory: online.Memory, calibration: Calibration, searched: bool) -> None:
+        """Keep what `partial_fit` needs, as plain values: pickles hold this dict.
+
+        ``searched`` says that the components are the search's own, and none of the user's.
+        """
+        statistics, weight, n_rows, recent = memory
+        self._memory: dict[str, Any] = {
             "calibration": calibration,
             "statistics": statistics and [statistics.counts, *statistics.averages],
-            "weight": memory.weight,
-            "n_rows": memory.n_rows,
+            "weight": weight,
+            "n_rows": n_rows,
             "parameters": self._parameter_digest(),
+            "searched": searched,
         }
+        if recent is not None:
+            self._memory["recent"] = [recent.counts, *recent.averages]
+
+    def _recall(self, family: Family) -> tuple[online.Memory, bool]:
+        """The memory and ``searched``. Statistics are None if unknown, or stale after an edit."""
+        if not (stored := getattr(self, "_memory", None)):
+            return online.Memory(None, 0, 0), False
+        is_current = stored["parameters"] == self._parameter_digest()
+        average = recent = None
+        if is_current and (parts := stored["statistics"]):
+            average, recent = (
+                MixtureStatistics(counts, family.averages_type(*averages))
+                for counts, *averages in (parts, stored.get("recent", parts))
+            )
+        memory = online.Memory(average, stored["weight"], stored["n_rows"], recent)
+        return memory, is_current and bool(stored.get("searched"))
+
+    def _recall_calibration(self) -> Calibration | None:
+        """None for a model that has seen no data."""
+        stored = getattr(self, "_memory", None)
+        return stored["calibration"] if stored else None
 
     def _parameter_digest(self) -> str:
         values = (getattr(self, name, ()) for name in self._PARAMETERS)

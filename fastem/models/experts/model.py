@@ -1,0 +1,25 @@
+"""A mixture with a gate in the place of its weights."""
+
+import dataclasses
+
+import numpy as np
+
+from fastem.families.base import EMPTY_SHARE
+from fastem.families.experts.gate import GatedFamily
+from fastem.models.mixture import (
+    Mixture,
+    MixtureParameters,
+    MixtureStatistics,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class GatedMixture(Mixture):
+    """The weights are no parameters here. They only report each expert's share of the rows."""
+
+    family: GatedFamily
+    fixed_weights: bool = True
+
+    def m_step(self, statistics: MixtureStatistics, params: MixtureParameters) -> MixtureParameters:
+        shares = np.maximum(statistics.counts / statistics.counts.sum(), EMPTY_SHARE)
+        return MixtureParameters.of(shares, super().m_step(statistics, params).components)
