@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import sklearn.mixture
 from hypothesis import given, strategies
 from sklearn.exceptions import NotFittedError
 
@@ -77,7 +78,8 @@ def test_structures_may_differ():
 
 @pytest.mark.parametrize("covariance_type", ["full", "tied"])
 def test_online_learning_goes_on_in_the_new_order(covariance_type):
-    model = GaussianMixture(3, covariance_type=covariance_type, random_state=0).fit(X[:300])
+    model = GaussianMixture(3, covariance_type=covariance_type, random_state=0).fit(X[:200])
+    model.partial_fit(X[200:300])
     moved = align(model, [1, 2, 0]).partial_fit(X[300:])
     np.testing.assert_allclose(moved.means_, model.partial_fit(X[300:]).means_[[1, 2, 0]])
 
@@ -103,3 +105,10 @@ def test_refusals():
         align(GaussianMixture(3), "mean")
     with pytest.raises(TypeError, match="needs a fitted mixture"):
         align(fastem.PPCA(1).fit(X), "mean")
+
+
+def test_the_fit_to_match_may_be_of_another_class():
+    model = GaussianMixture(3, random_state=0).fit(X)
+    for other in (sklearn.mixture.GaussianMixture, fastem.GaussianHMM):
+        to = other(3, covariance_type="tied", random_state=1).fit(X)
+        np.testing.assert_array_equal(align(model, to).predict(X), to.predict(X))

@@ -163,8 +163,9 @@ def _reordered(estimator: Any, own: dict[str, Any], order: np.ndarray) -> Any:
     vars(aligned).update({name + "_": value for name, value in new.items()})
     # Running statistics follow where they can. Others go stale, and `partial_fit` redraws them.
     memory = getattr(aligned, "_memory", {})
-    parts = memory.get("statistics") if "gate_coef" not in new else None
-    if parts and memory["parameters"] == estimator._parameter_digest():
-        memory["statistics"] = [p[order] if len(p) == len(order) else p for p in parts]
+    follows = memory.get("statistics") and "gate_coef" not in new
+    if follows and memory["parameters"] == estimator._parameter_digest():
+        for name in memory.keys() & {"statistics", "recent"}:
+            memory[name] = [p[order] if len(p) == len(order) else p for p in memory[name]]
         memory["parameters"] = aligned._parameter_digest()
     return aligned
