@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fastem import exceptions as exceptions
     from fastem import plot as plot
     from fastem import reference as reference
     from fastem.estimators.alignment import align as align
@@ -55,7 +56,7 @@ _HOMES = {
     "validate": "estimators.validation",
     "warmup": "estimators.warmup",
 }
-_MODULES = ("plot", "reference")
+_MODULES = ("exceptions", "plot", "reference")
 
 __all__ = [*_HOMES]
 
@@ -70,4 +71,8 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted([*_HOMES, *_MODULES, "__version__"])
+    from importlib.util import find_spec
+
+    # `help` and `inspect` fetch every name that is listed.
+    modules = [name for name in _MODULES if name != "plot" or find_spec("matplotlib")]
+    return sorted([*_HOMES, *modules, "__version__"])
