@@ -12,6 +12,7 @@ from fastem.estimators import arguments, inputs
 from fastem.estimators.arguments import is_auto
 from fastem.estimators.base import Callback
 from fastem.estimators.mixture.state import MixtureState
+from fastem.exceptions import FitError
 from fastem.models import starts
 from fastem.models.explorer import MixtureExplorer
 from fastem.models.mixture import (
@@ -121,7 +122,7 @@ class Fitting(MixtureState):
                 f"Found X with {source.n_rows} sample(s), while a minimum of 2 is required."
             )
         if source.n_rows < self.n_components:
-            raise ValueError(
+            raise FitError(
                 "Expected n_samples >= n_components but got"
                 f" n_components = {self.n_components}, n_samples = {source.n_rows}"
             )
