@@ -1,9 +1,6 @@
 """What `em` returns, and the uncertainty of a user's own model."""
 
-import dataclasses
-import functools
 import inspect
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +10,10 @@ from fastem.engine.acceleration import accelerated
 from fastem.engine.model import Point
 from fastem.engine.run import Run
 from fastem.estimators import arguments
-from fastem.exceptions import FitError
 from fastem.inference import bootstrap, information
-from fastem.inference.chart import Likelihood
+from fastem.inference.custom import CustomLikelihood
 from fastem.inference.errors import METHODS, StandardErrors
-from fastem.models.custom import CustomModel, failing_softly
+from fastem.models.custom import CustomModel
 from fastem.models.starts import draw_key
 from fastem.sources import Source
 
@@ -107,10 +103,8 @@ class EMResult:
             raise ValueError("Standard errors need an exact E-step, not 'mcem' or 'saem'.")
         return CustomModel(self._model.user, source or self._model.source, self._model.layout)
 
-    def _likelihood(self, model: CustomModel) -> "_CustomLikelihood":
-        return _CustomLikelihood(
-            model, model.source, getattr(model.user, "bounds", {}), accelerated
-        )
+    def _likelihood(self, model: CustomModel) -> CustomLikelihood:
+        return CustomLikelihood(model, model.source, getattr(model.user, "bounds", {}), accelerated)
 
     def _information(self) -> information.Information:
         model = self._fresh_model()
@@ -126,52 +120,3 @@ class EMResult:
             )
         information.check_size(len(trees.ravel(self.params)))
         return information.observe(self._likelihood(model), self.params)
-
-
-_TRIALS = 12
-_WANTED_LOSS = 1e-8
-
-
-@dataclasses.dataclass(frozen=True)
-class _CustomLikelihood(Likelihood):
-    model: CustomModel
-
-    def named(self, params: Any) -> dict[str, Any]:
-        return trees.leaves(params)
-
-    def expected(self, params: Any, statistics: Any) -> float:
-        total = self.model.user.expected_log_likelihood(params, statistics)
-        return float(total) / self.source.total_weight
-
-    def m_step(self, statistics: Any, params: Any) -> Any:
-        with failing_softly():
-            return self.model.conditional_steps(statistics, params)
-
-    def units(self, statistics: Any, params: Any) -> np.ndarray:
-        vector = trees.ravel(statistics)
-        loss = functools.partial(self._loss, statistics, params)
-        return np.array([_unit(functools.partial(loss, i), v) for i, v in enumerate(vector)])
-
-    def _loss(self, statistics: Any, params: Any, entry: int, step: float) -> float:
-        """What Q loses when the M-step sees one statistic moved, or NaN if that is too far."""
-        shift = np.zeros(len(trees.ravel(statistics)))
-        shift[entry] = step
-        try:
-            with failing_softly():
-                moved = self.maximise(self.shifted(statistics, shift), params)
-                gap = self.expected(params, statistics) - self.expected(moved, statistics)
-                penalty = self.model.penalty(params) - self.model.penalty(moved)
-        except FitError:
-            return math.nan
-        return gap + penalty / self.source.total_weight
-
-
-def _unit(loss: Any, value: float) -> float:
-    """The step at which ``loss`` would be ½ if it stayed quadratic, or 0 if it never shows."""
-    step = 1e-4 * (abs(value) or 1.0)
-    for _ in range(_TRIALS):
-        ratio = loss(step) / _WANTED_LOSS
-        if 1e-2 < ratio < 1e2:
-            return float(step / math.sqrt(2 * ratio * _WANTED_LOSS))
-        step /= math.sqrt(min(max(ratio, 1e-5), 1e6)) if math.isfinite(ratio) else 1e2
-    return 0.0

@@ -15,8 +15,8 @@ from fastem import trees
 from fastem.engine.model import Model
 from fastem.engine.run import Run, Scheme
 from fastem.exceptions import FitError
-from fastem.inference.chart import climb
 from fastem.inference.errors import StandardErrors
+from fastem.inference.likelihood import climb
 from fastem.sources import Batch, Source
 
 _GAIN_LEFT = 1e-4  # in the total log-likelihood, where a resample moves each parameter by ½

@@ -12,8 +12,9 @@ import numpy as np
 from scipy import linalg
 
 from fastem.engine.model import Point
-from fastem.inference.chart import Chart, Likelihood
+from fastem.inference.chart import Chart
 from fastem.inference.errors import StandardErrors
+from fastem.inference.likelihood import Likelihood
 
 MAX_PARAMETERS = 400
 

@@ -15,8 +15,8 @@ from fastem.estimators.mixture.summary import Summarising
 from fastem.exceptions import FitError
 from fastem.families.base import FLOAT64
 from fastem.inference import bootstrap, criteria, information
-from fastem.inference.chart import Likelihood
 from fastem.inference.errors import METHODS, StandardErrors
+from fastem.inference.likelihood import Likelihood
 from fastem.models.mixture import BEST, Mixture, MixtureParameters, MixtureStatistics
 from fastem.models.starts import draw_key
 from fastem.sources import Source
