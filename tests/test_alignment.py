@@ -30,6 +30,8 @@ CASES = {
     "censored": ("CensoredMixture", {}, (X[:, [0, 0]],)),
     "experts": ("MixtureOfExperts", {}, (X[:, 1:2] / 5, Y)),
     "hmm": ("GaussianHMM", {}, (X,)),
+    "tied-hmm": ("GaussianHMM", {"covariance_type": "EEE"}, (X,)),
+    "categorical-hmm": ("CategoricalHMM", {}, (BITS,)),
 }
 
 
@@ -112,3 +114,11 @@ def test_the_fit_to_match_may_be_of_another_class():
     for other in (sklearn.mixture.GaussianMixture, fastem.GaussianHMM):
         to = other(3, covariance_type="tied", random_state=1).fit(X)
         np.testing.assert_array_equal(align(model, to).predict(X), to.predict(X))
+
+
+def test_exponentials_are_sorted_by_their_means():
+    lifetimes = np.random.default_rng(0).exponential(np.array([1, 30, 900])[LABELS])
+    model = fastem.CensoredMixture(3, distribution="exponential", random_state=0)
+    model = align(model.fit(np.column_stack([lifetimes, lifetimes])), "mean")
+    assert (np.diff(model.rates_) < 0).all()
+    np.testing.assert_array_equal(align(align(model, [2, 0, 1]), model).rates_, model.rates_)

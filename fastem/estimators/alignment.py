@@ -1,25 +1,27 @@
 """Label switching: put a fit's components in a chosen order."""
 
 import copy
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
 from fastem import trees
 from fastem.estimators import arguments
-from fastem.families.gaussian.values import as_matrices
+from fastem.estimators.mixture.layout import Layout
+from fastem.families.base import Family
+from fastem.families.categorical import CategoricalFamily
+from fastem.families.censored.family import CensoredExponential
+from fastem.families.discrete import DiscreteFamily
+from fastem.families.gaussian.distances import bhattacharyya
+from fastem.families.gaussian.moments import Moments
+from fastem.families.gaussian.structures import STRUCTURES
+from fastem.models.hmm.chain import Chain, long_run_shares
 from fastem.models.variational import StickBreaking
 
-_SPREADS = ("covariances", "precisions", "precisions_cholesky")
-# The fitted attributes whose first axis is the component, without their trailing underscores.
-_OWN = (
-    *("weights", "startprob", "transmat", "collapsed", "means", *_SPREADS, "sigmas", "rates"),
-    *("probs", "coef", "intercept", "gate_coef", "gate_intercept"),
-    *("weight_concentration", "mean_precision", "degrees_of_freedom"),
-)
-_LOCATIONS = ("means", "rates", "probs", "coef", "intercept")
+# Shares only break ties, and a Gaussian's spread is compared through its covariance.
+_NOT_COMPARED = ("weights_", "gate_coef_", "precisions_cholesky_")
 _TIE_BREAK = 1e-3
 
 
@@ -38,51 +40,46 @@ def align(estimator: Any, to: Any) -> Any:
     -------
     estimator
     """
-    own = _attributes(estimator)
-    k = len(_shares(own))
+    k = len(shares := _shares(estimator))
+    mixture = estimator._emissions() if hasattr(estimator, "_emissions") else estimator
+    if not isinstance(mixture, Layout):
+        raise TypeError(f"align reorders fastem's own models, not {estimator!r}.")
+    family = mixture._import_components(k, whole=False)[0]
+    compared = [name for name in mixture._PARAMETERS if name not in _NOT_COMPARED]
     if isinstance(to, str):
         arguments.check_choice("to", to, ("weight", "mean"))
-        keys = _locations(estimator, own).T[::-1] if to == "mean" else -_shares(own)[None]
-        order = np.lexsort(keys)
+        keys = _locations(family, _read(estimator, compared)).T if to == "mean" else -shares[None]
+        order = np.lexsort(keys[::-1])
     elif hasattr(to, "fit"):
-        order = linear_sum_assignment(_distances(to, estimator))[1]
+        order = linear_sum_assignment(_distances(family, compared, to, estimator))[1]
     else:
         order = np.asarray(to)
         valid = order.dtype.kind in "iu" and order.ndim == 1 and sorted(order) == list(range(k))
         wanted = f"a fitted model, 'weight', 'mean' or a permutation of 0 to {k - 1}"
         arguments.require(valid, "to", wanted, to)
-    return _reordered(estimator, own, order)
+    return _reordered(estimator, mixture, order)
 
 
-def own_names(estimator: Any, names: Iterable[str]) -> set[str]:
-    """Those of these parameters of which each component has its own."""
-    tied = getattr(estimator, "covariance_type", None) in ("tied", "EEE")
-    return set(names).intersection(_OWN) - set((*_SPREADS, "degrees_of_freedom") * tied)
-
-
-def _attributes(estimator: Any) -> dict[str, Any]:
+def _shares(estimator: Any) -> np.ndarray:
+    """The weights, or the long-run share of each state."""
     if hasattr(estimator, "_check_fitted"):
         estimator._check_fitted()
-    found = own_names(estimator, (name for name in _OWN if hasattr(estimator, name + "_")))
-    if not found & {"weights", "transmat"}:
+    if hasattr(estimator, "transmat_"):
+        return long_run_shares(Chain(*_read(estimator, ["startprob_", "transmat_"]).values()))
+    if not hasattr(estimator, "weights_"):
         raise TypeError(f"align needs a fitted mixture or hidden Markov model, not {estimator!r}.")
-    own = {name: getattr(estimator, name + "_") for name in found}
-    in_parts = hasattr(estimator, "categories_") and isinstance(own.get("probs"), list | tuple)
-    return {
-        name: [np.asarray(part) for part in value]
-        if isinstance(value, tuple) or (name == "probs" and in_parts)
-        else np.asarray(value)
-        for name, value in own.items()
-        if value is not None
-    }
+    return np.asarray(estimator.weights_)
 
 
-def _shares(own: dict[str, Any]) -> np.ndarray:
-    """The weights, or the long-run share of each state."""
-    if "weights" in own:
-        return np.asarray(own["weights"])
-    lazy = (own["transmat"] + np.eye(len(own["transmat"]))) / 2  # it has no cycles
-    return np.asarray(own["startprob"] @ np.linalg.matrix_power(lazy, 2**20))
+def _read(estimator: Any, names: list[str]) -> dict[str, Any]:
+    """Those of these attributes that it has, each as an array or a list of them."""
+    found = {}
+    for name in names:
+        if (value := getattr(estimator, name, None)) is not None:
+            by_column = name == "probs_" and hasattr(estimator, "categories_")
+            in_parts = by_column or (name == "weight_concentration_" and isinstance(value, tuple))
+            found[name] = [np.asarray(part) for part in value] if in_parts else np.asarray(value)
+    return found
 
 
 def _table(value: Any) -> np.ndarray:
@@ -91,79 +88,62 @@ def _table(value: Any) -> np.ndarray:
     return np.hstack([part.reshape(len(part), -1) for part in parts]).astype(np.float64)
 
 
-def _locations(estimator: Any, own: dict[str, Any]) -> np.ndarray:
-    if getattr(estimator, "distribution", None) == "exponential":
-        return 1 / _table(own["rates"])
-    if hasattr(estimator, "categories_") or ("transmat" in own and "probs" in own):
-        parts = trees.leaves(own["probs"]).values()  # the mean level, counted from 0
-        return np.column_stack([part @ np.arange(part.shape[1]) for part in parts])
-    return _table([own[name] for name in _LOCATIONS if name in own])
+def _locations(family: Family, parameters: dict[str, Any]) -> np.ndarray:
+    if isinstance(family, CensoredExponential):
+        return 1 / _table(parameters)
+    if isinstance(family, CategoricalFamily):  # the mean level, counted from 0
+        return np.column_stack([part @ np.arange(part.shape[1]) for part in parameters["probs_"]])
+    return _table(parameters)
 
 
-def _distances(first: Any, second: Any) -> np.ndarray:
+def _distances(family: Family, names: list[str], first: Any, second: Any) -> np.ndarray:
     """Between each component of one fit and each of another, in no column's units."""
-    a, b = _attributes(first), _attributes(second)
-    names = [name for name in (*_LOCATIONS, "sigmas") if name in a or name in b]
-    shapes = [{n: _table(own[n]).shape for n in names if n in own} for own in (a, b)]
+    costs = _TIE_BREAK * np.subtract.outer(np.sqrt(_shares(first)), np.sqrt(_shares(second))) ** 2
+    a, b = ({n: _table(v) for n, v in _read(fit, names).items()} for fit in (first, second))
+    shapes = [{name: table.shape for name, table in tables.items()} for tables in (a, b)]
     if shapes[0] != shapes[1]:
         raise ValueError(f"Cannot align a model of shapes {shapes[1]} to one of {shapes[0]}.")
-    costs = _TIE_BREAK * np.subtract.outer(np.sqrt(_shares(a)), np.sqrt(_shares(b))) ** 2
-    if hasattr(first, "covariances_"):
-        return np.asarray(costs + _bhattacharyya(first, second))
-    for name in names:
-        both = np.array([_table(own[name]) for own in (a, b)])
-        if name == "probs":
-            both = 2 * np.arcsin(np.sqrt(both))
-        elif name == "rates" and not hasattr(first, "distribution"):
-            both = 2 * np.sqrt(both)
-        elif name in ("rates", "sigmas"):
-            both = np.log(both)
-        else:
-            spreads = both.std(axis=(0, 1))
-            both /= np.where(spreads > 0, spreads, 1)
-        costs = costs + np.array([((both[1] - row) ** 2).sum(axis=1) for row in both[0]])
+    if hasattr(first, "covariances_") and hasattr(second, "covariances_"):
+        return np.asarray(costs + bhattacharyya(_moments(first), _moments(second)))
+    for name in a:
+        rows, others = _unitless(family, name, np.array([a[name], b[name]]))
+        costs = costs + cdist(rows, others, "sqeuclidean")
     return np.asarray(costs)
 
 
-def _bhattacharyya(first: Any, second: Any) -> np.ndarray:
-    """Less the terms of one component alone, which no matching changes."""
-    spreads = [_covariances(estimator) for estimator in (first, second)]
-    if any(spread.ndim == 3 for spread in spreads):
-        spreads = [as_matrices(spread, *np.shape(first.means_)) for spread in spreads]
-    costs = []
-    for mean, spread in zip(np.asarray(first.means_, float), spreads[0], strict=True):
-        pooled, apart = (spread + spreads[1]) / 2, np.asarray(second.means_, float) - mean
-        if pooled.ndim == 2:
-            costs.append((apart * apart / pooled / 8 + np.log(pooled) / 2).sum(axis=1))
-        else:
-            distances = (apart * np.linalg.solve(pooled, apart[:, :, None])[:, :, 0]).sum(axis=1)
-            costs.append(distances / 8 + np.linalg.slogdet(pooled)[1] / 2)
-    return np.array(costs)
+def _unitless(family: Family, name: str, values: np.ndarray) -> np.ndarray:
+    """Both fits' values of a parameter, on a scale where equal steps matter about equally."""
+    if isinstance(family, DiscreteFamily):
+        return np.asarray(2 * (np.arcsin(np.sqrt(values)) if family.bounded else np.sqrt(values)))
+    if isinstance(family, CensoredExponential) or name == "sigmas_":
+        return np.asarray(np.log(values))
+    spreads = values.std(axis=(0, 1))
+    return np.asarray(values / np.where(spreads > 0, spreads, 1))
 
 
-def _covariances(estimator: Any) -> np.ndarray:
-    """Matrices (k or 1, d, d), or variances (k, d)."""
-    covariances = np.asarray(estimator.covariances_, np.float64)
-    if not own_names(estimator, ["covariances"]):
-        return covariances[None]
-    return covariances[:, None] if covariances.ndim == 1 else covariances
+def _moments(estimator: Any) -> Moments:
+    means, covariances = (np.asarray(a, float) for a in (estimator.means_, estimator.covariances_))
+    shape = STRUCTURES[estimator.covariance_type].inner_shape(*means.shape)
+    return Moments(means, covariances.reshape(shape))
 
 
-def _reordered(estimator: Any, own: dict[str, Any], order: np.ndarray) -> Any:
+def _reordered(estimator: Any, mixture: Layout, order: np.ndarray) -> Any:
+    names = (*mixture._PARAMETERS, *mixture._DERIVED, "startprob_", "transmat_")
+    own = _read(estimator, [name for name in names if name[:-1] not in mixture._shared_names()])
     new = trees.apply(lambda values: values[order] if values.ndim else values[()], own)
-    if "transmat" in new:
-        new["transmat"] = np.ascontiguousarray(new["transmat"][:, order])
-    for name in new.keys() & {"gate_coef", "gate_intercept"}:
-        new[name] = new[name] - new[name][0]  # the first component is the gate's baseline
-    if isinstance(sticks := new.get("weight_concentration"), list):
+    if "transmat_" in new:
+        new["transmat_"] = np.ascontiguousarray(new["transmat_"][:, order])
+    if (gate := new.get("gate_coef_")) is not None:
+        new["gate_coef_"] = gate - gate[0]  # the first component is the gate's baseline
+    if isinstance(sticks := new.get("weight_concentration_"), list):
         # Sticks are broken in order, so their posterior is worked out anew from the same counts.
         prior = estimator.weight_concentration_prior_
-        new["weight_concentration"] = tuple(StickBreaking.given(prior, sticks[0] - 1))
+        new["weight_concentration_"] = tuple(StickBreaking.given(prior, sticks[0] - 1))
     aligned = copy.deepcopy(estimator)
-    vars(aligned).update({name + "_": value for name, value in new.items()})
+    vars(aligned).update(new)
     # Running statistics follow where they can. Others go stale, and `partial_fit` redraws them.
     memory = getattr(aligned, "_memory", {})
-    follows = memory.get("statistics") and "gate_coef" not in new
+    follows = memory.get("statistics") and gate is None
     if follows and memory["parameters"] == estimator._parameter_digest():
         for name in memory.keys() & {"statistics", "recent"}:
             memory[name] = [p[order] if len(p) == len(order) else p for p in memory[name]]

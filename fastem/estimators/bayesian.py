@@ -73,6 +73,10 @@ covariance_prior_
 
     _ALGORITHMS = ("auto", "em", "accelerated", "online")
     _COVARIANCE_TYPES = ("full", "tied", "diag", "spherical")
+    _DERIVED = (
+        *GaussianMixtureBase._DERIVED,
+        *("weight_concentration_", "mean_precision_", "degrees_of_freedom_"),
+    )
     _MOVES = False
     _ALLOWS_NAN = False
 

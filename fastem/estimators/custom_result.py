@@ -86,7 +86,7 @@ class EMResult:
             return bootstrap.refit(self._fresh_model(source), source, self.params, accelerated)
 
         key = draw_key(arguments.as_random(random_state))
-        likelihood = self._likelihood(model)
+        likelihood = CustomLikelihood(model, model.source, accelerated)
         boundary = likelihood.on_boundary(likelihood.maximum(self.params)[0])
         estimates = trees.leaves(self.params)
         errors = bootstrap.errors(refit, model.source, estimates, boundary, n_resamples, key)
@@ -103,9 +103,6 @@ class EMResult:
             raise ValueError("Standard errors need an exact E-step, not 'mcem' or 'saem'.")
         return CustomModel(self._model.user, source or self._model.source, self._model.layout)
 
-    def _likelihood(self, model: CustomModel) -> CustomLikelihood:
-        return CustomLikelihood(model, model.source, getattr(model.user, "bounds", {}), accelerated)
-
     def _information(self) -> information.Information:
         model = self._fresh_model()
         if not hasattr(model.user, "expected_log_likelihood"):
@@ -119,4 +116,4 @@ class EMResult:
                 " but the model has a likelihood_step. Use standard_errors('bootstrap')."
             )
         information.check_size(len(trees.ravel(self.params)))
-        return information.observe(self._likelihood(model), self.params)
+        return information.observe(CustomLikelihood(model, model.source, accelerated), self.params)

@@ -30,6 +30,7 @@ class GaussianMixtureBase(DensityMixture):
     _COVARIANCE_TYPES: ClassVar[tuple[str, ...]] = tuple(STRUCTURES)
     _TINY = 600  # packages fit thousands of these, and a pass is then all overhead
     _PARAMETERS = ("weights_", "means_", "precisions_cholesky_")
+    _DERIVED = (*DensityMixture._DERIVED, "covariances_", "precisions_")
 
     covariance_type: str
     reg_covar: float | str
@@ -39,6 +40,10 @@ class GaussianMixtureBase(DensityMixture):
     def _structure(self) -> Structure:
         arguments.check_choice("covariance_type", self.covariance_type, self._COVARIANCE_TYPES)
         return STRUCTURES[self.covariance_type]
+
+    def _shared_names(self) -> tuple[str, ...]:
+        spreads = ("covariances", "precisions", "precisions_cholesky", "degrees_of_freedom")
+        return spreads if self._structure().is_tied else ()
 
     def _check_arguments(self) -> None:
         super()._check_arguments()

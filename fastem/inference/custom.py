@@ -9,7 +9,7 @@ import numpy as np
 
 from fastem import trees
 from fastem.exceptions import FitError
-from fastem.inference.likelihood import Likelihood
+from fastem.inference.likelihood import Bounds, Likelihood
 from fastem.models.custom import CustomModel, failing_softly
 
 _TRIALS = 12
@@ -22,6 +22,9 @@ class CustomLikelihood(Likelihood):
 
     def named(self, params: Any) -> dict[str, Any]:
         return trees.leaves(params)
+
+    def bounds(self) -> Bounds:
+        return getattr(self.model.user, "bounds", {})
 
     def expected(self, params: Any, statistics: Any) -> float:
         total = self.model.user.expected_log_likelihood(params, statistics)

@@ -23,6 +23,8 @@ _ON_BOUND = 1e-14
 _NEAR_BOUND = 1e-4
 _SHRINKING = 1e-3  # of the distance to a bound, in one EM step
 
+Bounds = Mapping[str, tuple[float, float]]
+
 
 def climb(run: Run, tol: float) -> Run:
     """Advance until less than ``tol`` is left to gain, or rounding hides what is."""
@@ -36,7 +38,6 @@ class Likelihood(abc.ABC):
 
     model: Model
     source: Source
-    bounds: Mapping[str, tuple[float, float]]  # of named parameters that can reach them
     scheme: Scheme
 
     MATRIX_AXES: ClassVar[int] = 2  # the fewest axes of a statistic that holds scatter matrices
@@ -44,6 +45,10 @@ class Likelihood(abc.ABC):
     @abc.abstractmethod
     def named(self, params: Any) -> dict[str, Any]:
         """The parameters as the user knows them."""
+
+    @abc.abstractmethod
+    def bounds(self) -> Bounds:
+        """Those of the named parameters that can reach them."""
 
     @abc.abstractmethod
     def expected(self, params: Any, statistics: Any) -> float:
@@ -95,7 +100,7 @@ class Likelihood(abc.ABC):
         now, after = self.named(top.params), self.named(top.successor)
 
         def mask(name: str) -> np.ndarray:
-            low, high = self.bounds.get(name, (-math.inf, math.inf))
+            low, high = self.bounds().get(name, (-math.inf, math.inf))
             gap, next_gap = (
                 np.minimum(values - low, high - values)
                 for values in (trees.ravel(now[name]), trees.ravel(after[name]))

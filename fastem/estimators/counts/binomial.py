@@ -50,6 +50,7 @@ class BinomialMixture(CountMixtureBase):
     _FAMILY = BinomialFamily
     _FIXABLE = ("weights", "probs")
     _PARAMETERS = ("weights_", "probs_")
+    _ROW_ARGUMENTS = ("trials",)
 
     def __init__(
         self,

@@ -1,23 +1,21 @@
 """`summary`, for every mixture."""
 
 import functools
-import inspect
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from fastem import trees
-from fastem.estimators import alignment
-from fastem.estimators.mixture.state import MixtureState
-from fastem.families.base import Family
+from fastem.estimators.mixture.layout import Layout
 from fastem.inference.errors import StandardErrors
+from fastem.inference.mixture import named_parameters
 from fastem.inference.summary import Row, Summary
 from fastem.models.mixture import BEST, Mixture, MixtureParameters
 from fastem.sources import Batch, Source
 
 
-class Summarising(MixtureState):
+class Summarising(Layout):
     def summary(
         self,
         X: Any,
@@ -38,7 +36,7 @@ class Summarising(MixtureState):
             each free parameter. Or those to show, such as the bootstrap's.
         """
         model, params, source = self._checked_scorer(X, y, sample_weight, row_arguments)
-        named = self._named(model.family, self._import(whole=True)[1])
+        named = named_parameters(model.family, self._import(whole=True)[1])
         shown, notes = None, list[str]()
         with self._team():
             labeller = model.writer(self._for_assignment(params), BEST, "labels")
@@ -67,16 +65,12 @@ class Summarising(MixtureState):
         self, X: Any, y: Any, sample_weight: Any, row_arguments: dict[str, Any]
     ) -> tuple[Mixture, MixtureParameters, Source]:
         """`_scorer` would take a misspelt keyword for one more column."""
-        for name in row_arguments.keys() - _row_keywords(type(self)):
+        for name in row_arguments.keys() - self._ROW_ARGUMENTS:
             raise TypeError(f"{type(self).__name__} takes no argument {name!r} with its data.")
         return self._scorer(X, y, sample_weight, **row_arguments)
 
     def _for_assignment(self, params: Any) -> Any:
         return params
-
-    def _named(self, family: Family, params: MixtureParameters) -> dict[str, Any]:
-        named = family.named(params.components)
-        return named if "gate_coef" in named else {"weights": params.weights, **named}
 
     def _criteria(self, model: Mixture, params: Any, source: Source) -> dict[str, float]:
         return {"Log-likelihood": model.log_likelihood(params, source)[0]}
@@ -95,12 +89,12 @@ class Summarising(MixtureState):
     def _rows(self, named: dict[str, Any], errors: StandardErrors | None, d: int) -> Iterator[Row]:
         """One for each entry of a component's parameters. Shared ones repeat in every column."""
         columns = [str(c) for c in getattr(self, "feature_names_in_", [f"x{j}" for j in range(d)])]
-        k, own = len(self.weights_), alignment.own_names(self, named)
+        k, shared = len(self.weights_), self._shared_names()
         for name, value in named.items():
             parts = list(trees.leaves(value).values())
             spreads = errors and list(trees.leaves(errors[name]).values())
             for number, part in enumerate(parts):
-                shape = np.shape(part)[name in own :]
+                shape = np.shape(part)[name not in shared :]
                 if isinstance(value, list | tuple):
                     levels = self.categories_[number]
                     labels: Any = {(i,): f"{columns[number]} = {v}" for i, v in enumerate(levels)}
@@ -131,7 +125,3 @@ def _sizes(labeller: Any, k: int, batch: Batch) -> np.ndarray:
         labeller(piece, labels := np.empty(len(piece.X), np.int64))
         sizes += np.bincount(labels, piece.weights, k)
     return sizes
-
-
-def _row_keywords(estimator_class: Any) -> set[str]:
-    return set(inspect.signature(estimator_class.partial_fit).parameters)

@@ -1,14 +1,8 @@
 """Standard errors and the rate of convergence, for every maximum-likelihood mixture."""
 
-import dataclasses
-import math
 from typing import Any, Self
 
-import numpy as np
-
-from fastem import trees
 from fastem.engine import schemes
-from fastem.engine.model import Point
 from fastem.estimators import alignment, arguments
 from fastem.estimators.mixture.fitting import Fitting
 from fastem.estimators.mixture.summary import Summarising
@@ -16,13 +10,10 @@ from fastem.exceptions import FitError
 from fastem.families.base import FLOAT64
 from fastem.inference import bootstrap, criteria, information
 from fastem.inference.errors import METHODS, StandardErrors
-from fastem.inference.likelihood import Likelihood
-from fastem.models.mixture import BEST, Mixture, MixtureParameters, MixtureStatistics
+from fastem.inference.mixture import MixtureLikelihood
+from fastem.models.mixture import BEST, Mixture
 from fastem.models.starts import draw_key
 from fastem.sources import Source
-
-_BOUNDS = {"weights": (0.0, math.inf), "probs": (0.0, 1.0)}
-_SPREADS = ("covariances", "sigmas")  # what a floor or a bound on eigenvalues can hold
 
 
 class Uncertainty(Fitting, Summarising):
@@ -86,7 +77,7 @@ class Uncertainty(Fitting, Summarising):
         with self._team():
             return self._information(scorer, source).rate
 
-    def _refitting(self, source: Source, **changes: Any) -> tuple[Self, "_MixtureLikelihood"]:
+    def _refitting(self, source: Source, **changes: Any) -> tuple[Self, MixtureLikelihood]:
         """A copy of the estimator with some arguments changed, and its model for these rows."""
         twin, source = self._copy(), source.pinned()
         twin.__dict__.update(
@@ -96,11 +87,9 @@ class Uncertainty(Fitting, Summarising):
         twin._check_arguments()
         found, fixed = twin._survey(source), twin._fixed_names()
         family = twin._family(twin._calibrate(source, found), found.missing, fixed)
-        # An exponential's rate has a unit, so no value of it is close to 0.
-        bounds = _BOUNDS if hasattr(self, "distribution") else _BOUNDS | {"rates": (0, math.inf)}
         scheme = schemes.plain if twin.algorithm == "hard" else twin._accelerated()
         model = twin._model(family, FLOAT64, fixed)
-        return twin, _MixtureLikelihood(model, source, bounds, scheme, twin)
+        return twin, MixtureLikelihood(model, source, scheme, twin._shared_names(), fixed)
 
     def _information(self, scorer: Mixture, source: Source) -> information.Information:
         if self.algorithm == "hard":
@@ -154,55 +143,3 @@ class Uncertainty(Fitting, Summarising):
             return None, {}, [str(refusal)]
         errors = found.standard_errors()
         return errors, {"Convergence rate": found.rate}, errors.notes
-
-
-@dataclasses.dataclass(frozen=True)
-class _MixtureLikelihood(Likelihood):
-    model: Mixture
-    estimator: Summarising
-
-    MATRIX_AXES = 3  # the first is the component's
-
-    def named(self, params: MixtureParameters) -> dict[str, Any]:
-        return self.estimator._named(self.model.family, params)
-
-    def expected(self, params: MixtureParameters, statistics: MixtureStatistics) -> float:
-        counts, averages = statistics
-        if hasattr(averages, "gate"):
-            # The M-step reads only the top of the gate's quadratic, so Q must follow that.
-            flat = np.zeros_like(averages.gate)
-            averages, labels = averages._replace(gate_before=averages.gate, gate_gradient=flat), 0
-        else:
-            labels = counts @ np.log(np.maximum(params.weights, 1e-300))
-        density = self.model.family.expected_log_density(params.components, counts, averages)
-        return float(density + labels) / self.source.total_weight
-
-    def units(self, statistics: MixtureStatistics, params: MixtureParameters) -> np.ndarray:
-        counts, scales = statistics.counts, self.model.metric(statistics, params)
-        units = 1 / np.where(scales > 0, scales, np.inf)
-        units[: len(counts)] = np.sqrt(counts * counts.sum())  # the metric's are for their roots
-        return units
-
-    def n_free(self) -> int:
-        return self.model.n_parameters
-
-    def on_boundary(self, top: Point) -> np.ndarray:
-        """So is all of an empty component, and all but the weight of a collapsed one."""
-        named = self.named(top.params)
-        masks = trees.unravel(super().on_boundary(top), named)
-        empty = np.array(masks.get("weights", False))
-        flawed = empty | self.model.flawed(top.params)
-        for name in alignment.own_names(self.estimator, named) - {"weights"}:
-            for mask in trees.leaves(masks[name]).values():
-                mask[flawed] = True
-        return self._unless_fixed(masks)
-
-    def if_constrained(self, params: MixtureParameters) -> np.ndarray:
-        named = self.named(params)
-        masks = trees.unravel(super().if_constrained(params), named)
-        return self._unless_fixed(masks | {n: ~masks[n] for n in _SPREADS if n in named})
-
-    def _unless_fixed(self, masks: dict[str, Any]) -> np.ndarray:
-        fixed = self.estimator._fixed_names()
-        parts = [trees.ravel(mask) * (name not in fixed) for name, mask in masks.items()]
-        return np.concatenate(parts) > 0
