@@ -144,6 +144,9 @@ class FittedFactors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, EMEstimat
         covariance = d * q - q * (q - 1) // 2 + (1 if self._SHARED_NOISE else d)
         return d + min(covariance, d * (d + 1) // 2)
 
+    def _assess(self, X: Any, sample_weight: Any = None) -> dict[str, float]:
+        return criteria.facts(*self._totals(X, sample_weight))
+
     def _totals(self, X: Any, sample_weight: Any) -> tuple[float, int, float]:
         params, source = self._scorer(X, sample_weight)
         with self._team():

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 import fastem
-from fastem.exceptions import quietly
 from fastem.kernels import threads
 from fastem.kernels.gaussian_full import SMALL
 from fastem.kernels.machine import BLOCK
+from fastem.quiet import quiet
 
 
 def warmup() -> None:
@@ -18,15 +18,13 @@ def warmup() -> None:
     Call it while building a container image, on the kind of CPU that will run the image. It takes
     a minute or two.
     """
-    rng, token = np.random.default_rng(0), quietly.set(True)
-    try:
+    rng = np.random.default_rng(0)
+    with quiet():
         for dtype in (np.float64, np.float32):
             _gaussian_mixtures(rng, dtype)
             _factor_models(rng, dtype)
         _discrete_and_sequences(rng)
         _censored_and_experts(rng)
-    finally:
-        quietly.reset(token)
     threads.compile_pool()
 
 

@@ -3,16 +3,17 @@
 import dataclasses
 import inspect
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
 from sklearn.base import clone, is_regressor
 
-from fastem.exceptions import FitError, quietly
+from fastem.exceptions import FitError
 from fastem.families.gaussian.structures import MCLUST_NAMES
 from fastem.kernels.threads import thread_limit
+from fastem.quiet import quiet
 from fastem.sources import is_lazy
 
 _CRITERIA = ("bic", "aic", "icl", "heldout")
@@ -48,6 +49,7 @@ class Selection:
 class Candidate(NamedTuple):
     model: Any  # None if it could not be fitted
     value: float = math.inf
+    facts: Mapping[str, float] = {}  # its log-likelihood and criteria, by their printed names
 
     @property
     def rank(self) -> tuple[bool, bool, float]:
@@ -114,7 +116,7 @@ def select(
         estimator, X, {name: v for name, v in given.items() if v is not None}, counts, types
     )
     heldout = grid.cross_validate() if criterion == "heldout" else {}
-    found = grid.search(criterion if not heldout else "bic" if hasattr(estimator, "bic") else None)
+    found = grid.search(criterion)
     if heldout:
         found = {cell: one._replace(value=heldout[cell]) for cell, one in found.items()}
     best = min(found.values(), key=lambda candidate: candidate.rank).model
@@ -122,7 +124,7 @@ def select(
         raise FitError(
             "No candidate could be fitted: X has too few rows, or too few distinct ones."
         )
-    records = [grid.record(cell, found[cell].model, heldout.get(cell, math.nan)) for cell in found]
+    records = [_record(cell, found[cell], heldout.get(cell, math.nan)) for cell in found]
     from_records: Any = np.rec.fromrecords
     table = from_records([tuple(record.values()) for record in records], names=list(records[0]))
     return Selection(best.set_params(n_jobs=estimator.n_jobs), table, criterion)
@@ -159,6 +161,8 @@ class _Grid:
 
     def search(self, criterion: str | None) -> dict[Cell, Candidate]:
         """Each count's types share partitions. Then the contenders get a search of their own."""
+        if criterion == "heldout":  # it cannot rank fits of the same rows
+            criterion = "bic" if hasattr(self.estimator, "bic") else None
         chains = self._map(lambda k: self._chain(k, criterion), sorted(self.counts, reverse=True))
         merged = {cell: candidate for chain in chains for cell, candidate in chain.items()}
         found = {(k, kind): merged[k, kind] for k in self.counts for kind in self.types}
@@ -206,16 +210,14 @@ class _Grid:
         model.n_jobs = 1 if self.n_workers > 1 else model.n_jobs
         if isinstance(k, int | np.integer) and k > self.n_rows:
             return Candidate(None)
-        token = quietly.set(True)
+        start = {} if labels is None else {"init_labels": labels}
         try:
-            model.fit(self.X, **self.rows, **({} if labels is None else {"init_labels": labels}))
+            with quiet():
+                model.fit(self.X, **self.rows, **start)
         except FitError:
             return Candidate(None)
-        finally:
-            quietly.reset(token)
-        return Candidate(
-            model, getattr(model, criterion)(self.X, **self.rows) if criterion else 0.0
-        )
+        facts = model._assess(self.X, **self.rows)
+        return Candidate(model, facts[criterion.upper()] if criterion else 0.0, facts)
 
     def _map(self, function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
         parallel = joblib.Parallel(self.n_workers, prefer="threads", batch_size=1)
@@ -235,35 +237,24 @@ class _Grid:
                 continue
             training = dataclasses.replace(self, rows=self.rows | {"sample_weight": weights - held})
             total += held.sum()
-            for cell, (model, _) in training.search(
-                "bic" if hasattr(self.estimator, "bic") else None
-            ).items():
-                rows = self.rows | {"sample_weight": held}
-                losses[cell] -= -math.inf if model is None else self._log_likelihood(model, rows)
+            rows = self.rows | {"sample_weight": held}
+            for cell, (model, *_) in training.search("heldout").items():
+                facts = {} if model is None else model._assess(self.X, **rows)
+                losses[cell] -= facts.get("Log-likelihood", -math.inf)
         return {cell: loss / total for cell, loss in losses.items()}
 
-    def _log_likelihood(self, model: Any, rows: dict[str, Any]) -> float:
-        if hasattr(model, "aic"):
-            return float(model.n_parameters_ - model.aic(self.X, **rows) / 2)
-        weights = rows.get("sample_weight", 1.0)
-        weight = np.sum(weights) * (1 if np.ndim(weights) else len(self.X))
-        return float(model.score(self.X, **rows) * weight)
 
-    def record(self, cell: Cell, model: Any, heldout: float) -> dict[str, Any]:
-        criteria = {
-            name: getattr(model, name)(self.X, **self.rows) if hasattr(model, name) else math.nan
-            for name in _CRITERIA[:3]
-        }
-        return {
-            "n_components": cell[0],
-            "covariance_type": cell[1] or "",
-            "log_likelihood": math.nan if model is None else self._log_likelihood(model, self.rows),
-            "n_parameters": getattr(model, "n_parameters_", 0),
-            **criteria,
-            "heldout": heldout if heldout < math.inf else math.nan,
-            "converged": bool(getattr(model, "converged_", False)),
-            "collapsed": Candidate(model).rank[1],
-        }
+def _record(cell: Cell, found: Candidate, heldout: float) -> dict[str, Any]:
+    return {
+        "n_components": cell[0],
+        "covariance_type": cell[1] or "",
+        "log_likelihood": found.facts.get("Log-likelihood", math.nan),
+        "n_parameters": getattr(found.model, "n_parameters_", 0),
+        **{name: found.facts.get(name.upper(), math.nan) for name in _CRITERIA[:3]},
+        "heldout": heldout if heldout < math.inf else math.nan,
+        "converged": bool(getattr(found.model, "converged_", False)),
+        "collapsed": found.rank[1],
+    }
 
 
 def _held_out_weights(weights: np.ndarray, n_folds: int) -> Iterable[np.ndarray]:

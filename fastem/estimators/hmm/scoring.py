@@ -72,6 +72,9 @@ class HMMEstimator(Fitting):
         """The Bayesian information criterion, counting observed steps. Lower is better."""
         return criteria.bic(*self._totals(X, lengths))
 
+    def _assess(self, X: Any, lengths: Any = None) -> dict[str, float]:
+        return criteria.facts(*self._totals(X, lengths))
+
     def _totals(self, X: Any, lengths: Any) -> tuple[float, int, int]:
         model, params, source = self._scorer(X, lengths)
         with self._team():

@@ -72,6 +72,13 @@ class Summarising(Layout):
     def _for_assignment(self, params: Any) -> Any:
         return params
 
+    def _assess(
+        self, X: Any, y: Any = None, sample_weight: Any = None, **row_arguments: Any
+    ) -> dict[str, float]:
+        """For `fastem.select`: the log-likelihood and all criteria at once."""
+        with self._team():
+            return self._criteria(*self._checked_scorer(X, y, sample_weight, row_arguments))
+
     def _criteria(self, model: Mixture, params: Any, source: Source) -> dict[str, float]:
         return {"Log-likelihood": model.log_likelihood(params, source)[0]}
 

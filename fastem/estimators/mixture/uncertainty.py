@@ -126,13 +126,7 @@ class Uncertainty(Fitting, Summarising):
     def _criteria(self, model: Mixture, params: Any, source: Source) -> dict[str, float]:
         total, weight = model.log_likelihood(params, source)
         labelled, size = model.log_likelihood(params, source, BEST)[0], model.n_parameters
-        return {
-            "Log-likelihood": total,
-            "Free parameters": size,
-            "AIC": criteria.aic(total, size),
-            "BIC": criteria.bic(total, size, weight),
-            "ICL": criteria.bic(labelled, size, weight),
-        }
+        return criteria.facts(total, size, weight) | {"ICL": criteria.bic(labelled, size, weight)}
 
     def _errors_for_summary(
         self, model: Mixture, source: Source
