@@ -1,9 +1,12 @@
 """Choosing the number of components and the covariance structure."""
 
+import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
 
 import fastem
 from fastem import BayesianGaussianMixture, GaussianMixture
@@ -73,6 +76,82 @@ def test_weights_count_rows():
 def test_candidates_that_cannot_be_fitted_stay_in_the_table():
     result = fastem.select(GaussianMixture(), clusters(5, 1, 1)[0], n_components=[1, 8])
     assert_array_equal(np.isnan(result.table_.bic), [False, True])
+
+
+def test_a_candidate_too_large_for_memory_stays_in_the_table():
+    X = np.random.default_rng(0).normal(size=(4, 100_000))
+    options = {"X": X, "n_components": 1}
+    result = fastem.select(GaussianMixture(), covariance_types=["full", "diag"], **options)
+    assert_array_equal(np.isnan(result.table_.bic), [True, False])
+    with pytest.raises(MemoryError, match=r"No candidate.*GB of memory"):
+        fastem.select(GaussianMixture(), **options)
+
+
+@pytest.mark.parametrize("criterion", ["bic", "heldout"])
+@pytest.mark.parametrize("option", [{"prior": "conjugate"}, {"max_eigenvalue_ratio": 10}])
+def test_structures_that_the_other_arguments_rule_out_stay_in_the_table(option, criterion):
+    model, X = GaussianMixture(random_state=0, **option), clusters(200, 2, 2)[0]
+    table = fastem.select(
+        model, X, n_components=2, covariance_types="all", criterion=criterion
+    ).table_
+    fitted = table.covariance_type[~np.isnan(table[criterion])]
+    assert (len(table), list(fitted)) == (14, ["EII", "VII", "EEI", "VVI", "EEE", "VVV"])
+
+
+@pytest.mark.parametrize(
+    ("option", "search", "message"),
+    [
+        ({}, {"covariance_types": ["full", "ful"]}, "'ful'"),
+        ({}, {"n_components": [0, 1]}, "n_components"),
+        ({"tol": -1}, {"covariance_types": "all"}, "tol"),
+        ({"prior": "conjugate"}, {"covariance_types": ["VEV"]}, "prior is not supported"),
+    ],
+)
+def test_mistakes_are_still_raised(option, search, message):
+    with pytest.raises(ValueError, match=message):
+        fastem.select(GaussianMixture(**option), clusters(50, 2, 1)[0], **search)
+
+
+def test_a_frequency_table_may_have_fewer_rows_than_components():
+    model, table = fastem.PoissonMixture(random_state=0), np.array([[0], [9]])
+    result = fastem.select(model, table, sample_weight=[40, 60], n_components=[1, 3, 200])
+    assert_array_equal(np.isnan(result.table_.bic), [False, False, True])
+
+
+def test_lengths_may_be_given_by_position_as_in_fit():
+    model, X, lengths = fastem.GaussianHMM(random_state=0), clusters(200, 1, 2)[0], [5] * 40
+    by_position = fastem.select(model, X, lengths, n_components=2)
+    assert by_position.table_.bic[0] == by_position.best_.bic(X, lengths)
+
+
+def test_the_winner_alone_is_warned_about():
+    X = clusters(300, 2, 3, spread=1)[0]
+    with pytest.warns(ConvergenceWarning, match="did not converge") as caught:
+        fastem.select(GaussianMixture(max_iter=1, tol=0, random_state=0), X, n_components=[2, 3])
+    assert [warning.filename for warning in caught] == [__file__]
+    with pytest.warns(fastem.CollapseWarning):
+        fastem.select(GaussianMixture(random_state=0), np.sign(X[:, :1] - X[0, 0]), n_components=3)
+
+
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_dask_input_is_computed_once_for_all_candidates(as_frame):
+    X, reads = clusters(400, 2, 2)[0], []
+
+    def read(block):
+        reads.append(len(block))
+        return block
+
+    rows = da.from_array(X, 200).map_blocks(read, meta=X[:0])
+    weights = 1 + (rows[:, 0] > 0)
+    rows = dd.from_dask_array(rows, columns=["a", "b"]) if as_frame else rows
+    totals = []
+    for counts in ([2], [1, 2, 3]):
+        reads.clear()
+        model = GaussianMixture(random_state=0)
+        best = fastem.select(model, rows, sample_weight=weights, n_components=counts).best_
+        totals.append(sum(reads))
+    assert 0 < totals[0] == totals[1]
+    assert list(getattr(best, "feature_names_in_", [])) == ["a", "b"] * as_frame
 
 
 def test_a_bayesian_mixture_is_chosen_by_held_out_rows_only():

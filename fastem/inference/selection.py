@@ -2,16 +2,19 @@
 
 import dataclasses
 import inspect
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
 from sklearn.base import clone, is_regressor
+from sklearn.utils.validation import validate_data
 
-from fastem.exceptions import FitError
-from fastem.families.gaussian.structures import MCLUST_NAMES
+from fastem.exceptions import FitError, ModelTooLargeError
+from fastem.families.gaussian.structures import MCLUST_NAMES, STRUCTURES
 from fastem.kernels.threads import thread_limit
 from fastem.quiet import quiet
 from fastem.sources import is_lazy
@@ -50,6 +53,7 @@ class Candidate(NamedTuple):
     model: Any  # None if it could not be fitted
     value: float = math.inf
     facts: Mapping[str, float] = {}  # its log-likelihood and criteria, by their printed names
+    failure: Exception | None = None
 
     @property
     def rank(self) -> tuple[bool, bool, float]:
@@ -77,14 +81,15 @@ def select(
 ) -> Selection:
     """Fit each combination of component count and covariance type, and keep the best.
 
-    A fit with a collapsed component is never chosen over a sound one.
+    A fit with a collapsed component is never chosen over a sound one. Only the winner gives the
+    warnings of a fit.
 
     Parameters
     ----------
     estimator : a fastem mixture or hidden Markov model
         Its other arguments, ``random_state`` and ``n_jobs`` included, apply to every candidate.
     X, y, sample_weight
-        As for its ``fit``.
+        As for its ``fit``, so a hidden Markov model's ``lengths`` may take the place of ``y``.
     **row_arguments
         ``trials`` or ``lengths``, where its ``fit`` takes them.
     n_components : int or iterable of int, default=range(1, 10)
@@ -100,9 +105,9 @@ def select(
     """
     needed = "score" if criterion == "heldout" else criterion
     if criterion not in _CRITERIA or not hasattr(estimator, needed):
-        usable = [name for name in _CRITERIA if name == "heldout" or hasattr(estimator, name)]
+        offered = [name for name in _CRITERIA if name == "heldout" or hasattr(estimator, name)]
         raise ValueError(
-            f"criterion must be one of {usable} for this estimator. Got {criterion!r}."
+            f"criterion must be one of {offered} for this estimator. Got {criterion!r}."
         )
     counts = list(
         dict.fromkeys(n_components if isinstance(n_components, Iterable) else [n_components])
@@ -110,21 +115,24 @@ def select(
     types = _covariance_types(estimator, covariance_types)
     if not (counts and types):
         raise ValueError("n_components and covariance_types must not be empty.")
-    y = y if is_regressor(estimator) else None  # other estimators ignore it
-    given = row_arguments | {"y": y, "sample_weight": sample_weight}
-    grid = _Grid(
-        estimator, X, {name: v for name, v in given.items() if v is not None}, counts, types
-    )
+    if criterion == "heldout" and (_takes(estimator, "lengths") or is_lazy(X)):
+        raise ValueError("criterion='heldout' needs independent rows that are not in Dask.")
+    usable = _usable(estimator, types)
+    grid = _Grid(estimator, *_data(estimator, X, y, sample_weight, row_arguments), counts, usable)
     heldout = grid.cross_validate() if criterion == "heldout" else {}
     found = grid.search(criterion)
     if heldout:
         found = {cell: one._replace(value=heldout[cell]) for cell, one in found.items()}
-    best = min(found.values(), key=lambda candidate: candidate.rank).model
-    if best is None:
-        raise FitError(
-            "No candidate could be fitted: X has too few rows, or too few distinct ones."
-        )
-    records = [_record(cell, found[cell], heldout.get(cell, math.nan)) for cell in found]
+    best, *_, failure = min(found.values(), key=lambda candidate: candidate.rank)
+    if failure is not None:
+        raise type(failure)(f"No candidate could be fitted. {failure}")
+    if is_lazy(X) and hasattr(X, "columns"):  # it was fitted as an array, without their names
+        validate_data(best, X._meta, skip_check_array=True)
+    best._warn_about(SimpleNamespace(converged=best.converged_, stopped=False), stacklevel=2)
+    records = [
+        _record(cell, found.get(cell, Candidate(None)), heldout.get(cell, math.nan))
+        for cell in itertools.product(counts, types)
+    ]
     from_records: Any = np.rec.fromrecords
     table = from_records([tuple(record.values()) for record in records], names=list(records[0]))
     return Selection(best.set_params(n_jobs=estimator.n_jobs), table, criterion)
@@ -139,6 +147,47 @@ def _covariance_types(estimator: Any, wanted: str | Iterable[str] | None) -> lis
     if isinstance(wanted, str):
         return list(MCLUST_NAMES) if wanted == "all" else [wanted]
     return list(dict.fromkeys(wanted))
+
+
+def _usable(estimator: Any, types: list[str | None]) -> list[str | None]:
+    """The types that go with the other arguments, such as a prior. Mistakes are raised."""
+    refused = set()
+    for kind in types:
+        try:
+            _unfitted(estimator, 1, kind)._check_arguments()
+        except ValueError:
+            refused.add(kind)
+            if kind not in STRUCTURES or len(refused) == len(types):
+                raise
+    return [kind for kind in types if kind not in refused]
+
+
+def _unfitted(estimator: Any, k: int, kind: str | None) -> Any:
+    options = {"n_components": k} | ({"covariance_type": kind} if kind else {})
+    return clone(estimator).set_params(**options, warm_start=False)
+
+
+def _takes(estimator: Any, argument: str) -> bool:
+    return argument in inspect.signature(estimator.fit).parameters
+
+
+def _data(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, row_arguments: dict[str, Any]
+) -> tuple[Any, dict[str, Any]]:
+    """X and the other arguments of a fit. Dask computes them once, for all candidates."""
+    given = [("sample_weight", sample_weight), *row_arguments.items()]
+    if _takes(estimator, "lengths"):
+        given.insert(0, ("lengths", y))
+    elif is_regressor(estimator):  # other estimators ignore it
+        given.append(("y", y))
+    rows = {name: value for name, value in given if value is not None}
+    if is_lazy(X):
+        from fastem.sources.dask import DaskSource, as_dask_array
+
+        lazy = {name: as_dask_array(v) for name, v in ({"X": X} | rows).items() if is_lazy(v)}
+        rows |= DaskSource.aligning(lazy).pinned().columns
+        X = rows.pop("X")
+    return X, rows
 
 
 @dataclasses.dataclass
@@ -156,7 +205,7 @@ class _Grid:
         self.n_workers = (
             thread_limit(self.estimator.n_jobs) if threaded and len(self.counts) > 1 else 1
         )
-        takes_labels = "init_labels" in inspect.signature(self.estimator.fit).parameters
+        takes_labels = _takes(self.estimator, "init_labels")
         self.shares_work = takes_labels and len(self.types) > 1 and self.n_rows <= _LABELLED_ROWS
 
     def search(self, criterion: str | None) -> dict[Cell, Candidate]:
@@ -204,18 +253,14 @@ class _Grid:
         return np.asarray(model.predict(self.X, **rows))
 
     def _fit(self, cell: Cell, criterion: str | None, labels: np.ndarray | None) -> Candidate:
-        k, kind = cell
-        options = {"n_components": k} | ({"covariance_type": kind} if kind else {})
-        model = clone(self.estimator).set_params(**options, warm_start=False)
+        model = _unfitted(self.estimator, *cell)
         model.n_jobs = 1 if self.n_workers > 1 else model.n_jobs
-        if isinstance(k, int | np.integer) and k > self.n_rows:
-            return Candidate(None)
         start = {} if labels is None else {"init_labels": labels}
         try:
             with quiet():
                 model.fit(self.X, **self.rows, **start)
-        except FitError:
-            return Candidate(None)
+        except (FitError, ModelTooLargeError) as error:
+            return Candidate(None, failure=type(error)(*error.args))  # its traceback holds arrays
         facts = model._assess(self.X, **self.rows)
         return Candidate(model, facts[criterion.upper()] if criterion else 0.0, facts)
 
@@ -225,8 +270,6 @@ class _Grid:
 
     def cross_validate(self) -> dict[Cell, float]:
         """Rows are left out by giving them no weight, so X is never copied."""
-        if "lengths" in inspect.signature(self.estimator.fit).parameters or self.n_rows == math.inf:
-            raise ValueError("criterion='heldout' needs independent rows that are not in Dask.")
         weights = np.broadcast_to(
             np.asarray(self.rows.get("sample_weight", 1.0), float), self.n_rows
         )
