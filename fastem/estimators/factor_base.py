@@ -9,6 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from fastem.engine.model import Point
 from fastem.estimators import arguments, inputs
 from fastem.estimators.base import EMEstimator
+from fastem.estimators.gaps import Gaps, relative
 from fastem.families.base import FLOAT32, FLOAT64
 from fastem.families.survey import refuse_cells
 from fastem.inference import criteria
@@ -155,7 +156,7 @@ class FittedFactors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, EMEstimat
             raise ValueError("X has no observed value: every cell is NaN.")
         return total, self._count_parameters(*params.loadings.shape), weight
 
-    def _gaps(self, X: Any, y: Any, sample_weight: Any) -> dict[str, float]:
+    def _gaps(self, X: Any, y: Any, sample_weight: Any) -> Gaps:
         """For `fastem.validate`: the scores, the factors and one EM step, by the route of a fit."""
         params, source = self._scorer(X, sample_weight)
         d, q = params.loadings.shape
@@ -167,7 +168,7 @@ class FittedFactors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, EMEstimat
         found = rows.row_scores(part, ArraySource({"X": batch.X[:, some]}), FLOAT64)
         factors = reference.posterior(cells, *dataclasses.astuple(params))[0]
         gaps = {
-            "log_likelihood": (found - scores) / np.maximum(1, abs(scores)),
+            "log_likelihood": relative(found, scores),
             "factors": rows.expected_factors(params, source, FLOAT64) - factors,
         }
         problem = Problem.of(source, q, shared_noise=False, n_powers=0, names=None)
@@ -180,7 +181,7 @@ class FittedFactors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, EMEstimat
         gaps["mean"] = (step.mean - mean) / np.sqrt(variances)
         gaps["components"] = (step.loadings - loadings).T / np.sqrt(variances)
         gaps["noise_variance"] = (step.noise - np.maximum(noise, model.floors)) / variances
-        return {name: float(np.abs(gap).max()) for name, gap in gaps.items()}
+        return gaps
 
     @property
     def _n_features_out(self) -> int:

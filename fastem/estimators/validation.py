@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.base import clone
 
 from fastem import reference
+from fastem.estimators import gaps
 from fastem.estimators.mixture.state import MixtureState
-from fastem.families.base import per_component
 from fastem.sources import ArraySource
 
 _MAX_SCORES = 4_000_000  # the reference holds n × k arrays
@@ -38,13 +38,14 @@ def validate(
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         estimator = clone(estimator).fit(X, *([] if y is None else [y]), **weights, **row_arguments)
     with estimator._team():
-        gaps = _mixture_gaps if isinstance(estimator, MixtureState) else type(estimator)._gaps
-        return gaps(estimator, X, y, sample_weight, **row_arguments)
+        measure = _mixture_gaps if isinstance(estimator, MixtureState) else type(estimator)._gaps
+        found = measure(estimator, X, y, sample_weight, **row_arguments)
+    return {name: float(np.abs(gap).max()) for name, gap in found.items()}
 
 
 def _mixture_gaps(
     estimator: MixtureState, X: Any, y: Any, sample_weight: Any, **row_arguments: Any
-) -> dict[str, float]:
+) -> gaps.Gaps:
     model, _, source = estimator._scorer(X, y, sample_weight, **row_arguments)
     params = estimator._import(whole=True)[1]
     size = _MAX_SCORES // (len(params.weights) + source.n_columns)
@@ -55,17 +56,10 @@ def _mixture_gaps(
 
     log_densities, averages_of = estimator._reference_e_step(params.components, batch)
     scores, responsibilities = reference.mixture.e_step(log_densities, params.weights)
-    weighted = responsibilities * (batch.weights * ~np.isnan(batch.X).all(axis=1))[:, None]
-    shares = weighted.sum(axis=0) / weighted.sum()
-    gaps = {
-        "log_likelihood": (model.row_scores(params, source) - scores) / np.maximum(1, abs(scores)),
+    weighted = gaps.counted(responsibilities, batch)
+    return {
+        "log_likelihood": gaps.relative(model.row_scores(params, source), scores),
         "responsibilities": model.responsibilities(params, source) - responsibilities,
-        "weights": counts / counts.sum() - shares,
+        "weights": counts / counts.sum() - weighted.sum(axis=0) / weighted.sum(),
+        **gaps.of_averages(model.family, params.components, averages, averages_of, weighted),
     }
-    with np.errstate(invalid="ignore"):  # an empty component has no averages
-        expected = averages_of(weighted + np.finfo(float).tiny)
-    units = model.family.units(averages, params.components)
-    for name, found, wanted, unit in zip(averages._fields, averages, expected, units, strict=True):
-        live = per_component(shares > 1e-12, found) if len(found) == len(shares) else True
-        gaps[name] = np.where(live, (found - wanted) / unit, 0)
-    return {name: float(np.abs(gap).max()) for name, gap in gaps.items()}

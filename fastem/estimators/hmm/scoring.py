@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from fastem.estimators import arguments
+from fastem.estimators.gaps import Gaps
+from fastem.estimators.hmm import validation
 from fastem.estimators.hmm.fitting import Fitting
 from fastem.inference import criteria
 from fastem.models.hmm.chain import draw_states, long_run_shares
@@ -118,12 +120,10 @@ class HMMEstimator(Fitting):
         """Each state's share of a long sequence, on average, of shape (n_components,)."""
         return long_run_shares(self._import(self._emissions())[1].chain)
 
-    def _gaps(self, X: Any, y: Any, sample_weight: Any, lengths: Any = None) -> dict[str, float]:
-        from fastem.estimators.hmm.validation import gaps
-
+    def _gaps(self, X: Any, y: Any, sample_weight: Any, lengths: Any = None) -> Gaps:
         arguments.require(sample_weight is None, "sample_weight", "None", sample_weight)
         scorer = self._scorer(X, y if lengths is None else lengths, whole=True)
-        return gaps(self._emissions(), *scorer)
+        return validation.measure(self._emissions(), *scorer)
 
 
 def _count_observed(batch: Batch) -> int:
