@@ -9,7 +9,7 @@ import numpy as np
 
 from fastem import reference
 from fastem.engine import online
-from fastem.estimators import arguments, gaussian_attributes
+from fastem.estimators import arguments, gaussian_attributes, inputs
 from fastem.estimators.arguments import is_auto
 from fastem.estimators.mixture.scoring import DensityMixture
 from fastem.estimators.mixture.state import Calibration, ReferenceEStep
@@ -162,7 +162,8 @@ class GaussianMixtureBase(DensityMixture):
         columns : sequence of int or str
             Their positions or names, in the order wanted.
         """
-        params, kept = self._import(whole=True)[1], self._positions(columns)
+        params = self._import(whole=True)[1]
+        kept = np.array(inputs.positions(self, columns, params.components.means.shape[1]))
         return self._derived(conditioning.marginal(params, kept), kept)
 
     def conditional(self, columns: Any, values: Any = None) -> Any:
@@ -176,29 +177,13 @@ class GaussianMixtureBase(DensityMixture):
         if isinstance(columns, Mapping):
             columns, values = list(columns), list(columns.values())
         params = self._import(whole=True)[1]
-        given = self._positions(columns)
-        kept = np.setdiff1d(np.arange(params.components.means.shape[1]), given)
+        d = params.components.means.shape[1]
+        given = np.array(inputs.positions(self, columns, d))
+        kept = np.setdiff1d(np.arange(d), given)
         if not len(kept):
             raise ValueError("columns should leave at least one column to be described.")
         values = arguments.as_floats(np.atleast_1d(values), given.shape, "values")
         return self._derived(conditioning.conditional(params, given, values, kept), kept)
-
-    def _positions(self, columns: Any) -> np.ndarray:
-        names, d = list(getattr(self, "feature_names_in_", ())), np.shape(self.means_)[1]
-        positions = []
-        for column in [columns] if np.ndim(columns) == 0 else columns:
-            known = (
-                column in names
-                if isinstance(column, str)
-                else (column in range(-d, d) and not isinstance(column, bool | np.bool_))
-            )
-            if not known:
-                raise ValueError(f"columns names {column!r}, which the model does not have.")
-            positions.append(names.index(column) if isinstance(column, str) else int(column) % d)
-        arguments.require(
-            0 < len(positions) == len(set(positions)), "columns", "distinct and not empty", columns
-        )
-        return np.array(positions)
 
     def _derived(self, params: Any, kept: np.ndarray) -> Any:
         from fastem import GaussianMixture

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
+from fastem.estimators import arguments
 from fastem.families.base import FLOAT32, FLOAT64
 from fastem.families.survey import refuse_cells
 from fastem.sources import ArraySource, Batch, Source, is_lazy
@@ -103,6 +104,24 @@ def check_columns(estimator: Any, given: Any, n_columns: int, reset: bool) -> No
     if is_lazy(given) or is_on_disk(given):
         given = given._meta if hasattr(given, "columns") else np.empty((1, n_columns))
     validate_data(estimator, given, reset=reset, skip_check_array=True)
+
+
+def position(estimator: Any, column: Any, d: int, argument: str = "column") -> int:
+    """Of one of d columns, given by its name or its index."""
+    names = list(getattr(estimator, "feature_names_in_", ()))
+    known = column in (names if isinstance(column, str) else range(-d, d))
+    wanted = f"among the names or positions of {d} columns"
+    arguments.require(known and not isinstance(column, bool | np.bool_), argument, wanted, column)
+    return names.index(column) if isinstance(column, str) else int(column) % d
+
+
+def positions(estimator: Any, columns: Any, d: int) -> list[int]:
+    """Of one column, or of several distinct ones."""
+    listed = columns if np.iterable(columns) and not isinstance(columns, str) else [columns]
+    found = [position(estimator, column, d, "columns") for column in listed]
+    distinct = 0 < len(found) == len(set(found))
+    arguments.require(distinct, "columns", "distinct and not empty", columns)
+    return found
 
 
 def make_source(X: Any, sample_weight: Any = None, **more: Any) -> Source:

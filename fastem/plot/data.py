@@ -39,15 +39,6 @@ def sample(source: Source, max_rows: int) -> Batch:
     return batch if batch.weights.all() else Batch(batch.take(batch.weights > 0))
 
 
-def position(model: Any, column: Any, n_columns: int, argument: str) -> int:
-    names = list(getattr(model, "feature_names_in_", ()))
-    known = column in names if isinstance(column, str) else column in range(-n_columns, n_columns)
-    arguments.require(
-        known, argument, f"among the names or positions of {n_columns} columns", column
-    )
-    return names.index(column) if isinstance(column, str) else int(column) % n_columns
-
-
 def label(model: Any, column: int) -> str:
     names = getattr(model, "feature_names_in_", None)
     return f"column {column}" if names is None else literal(names[column])

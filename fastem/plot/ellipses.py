@@ -10,7 +10,7 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 
-from fastem.estimators import arguments
+from fastem.estimators import arguments, inputs
 from fastem.plot import data
 from fastem.plot.cloud import draw_cloud
 from fastem.plot.histograms import bin_edges, densities, draw_histogram
@@ -54,7 +54,7 @@ def scatter(
     """
     source = data.read(model, X, sample_weight)
     arguments.require(np.shape(columns) == (2,), "columns", "a pair", columns)
-    across, up = chosen = _positions(model, columns, source)
+    across, up = chosen = inputs.positions(model, columns, source.n_columns)
     points, ax = _Points.of(model, source, chosen, level, max_rows), axes_or_new(ax)
     points.draw(ax, across, up, numbered=True)
     ax.set(xlabel=data.label(model, across), ylabel=data.label(model, up))
@@ -87,7 +87,7 @@ def pairs(
     """
     source = data.read(model, X, sample_weight)
     columns = range(min(source.n_columns, _MOST_PAIRED)) if columns is None else columns
-    m = len(chosen := _positions(model, columns, source))
+    m = len(chosen := inputs.positions(model, columns, source.n_columns))
     arguments.require(
         axes is None or np.shape(axes) == (m, m), "axes", f"{m} × {m}", np.shape(axes)
     )
@@ -116,14 +116,6 @@ def pairs(
         add_legend(axes[0, 0], loc="upper left", bbox_to_anchor=(1.05, 1))
         axes[0, 0].get_legend().set_in_layout(m == 1)  # it lies where the grid is empty
     return axes
-
-
-def _positions(model: Any, columns: Any, source: Source) -> list[int]:
-    chosen = [data.position(model, column, source.n_columns, "columns") for column in columns]
-    arguments.require(
-        0 < len(chosen) == len(set(chosen)), "columns", "distinct, not empty", columns
-    )
-    return chosen
 
 
 class _Points(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from fastem.estimators import arguments
+from fastem.estimators import arguments, inputs
 from fastem.families.survey import refuse_huge_values
 from fastem.plot import data
 from fastem.plot.style import GREY, INK, N_COLOURS, add_legend, axes_or_new, colours, count_along_x
@@ -46,7 +46,7 @@ def histogram(
     matplotlib.axes.Axes
     """
     source = data.read(model, X, sample_weight)
-    j = data.position(model, column, source.n_columns, "column")
+    j = inputs.position(model, column, source.n_columns)
     edges = bin_edges(model, j, data.sample(source, _RANGE_ROWS), source, bins)
     (heights,), ax = densities(source, {j: edges}), axes_or_new(ax)
     draw_histogram(ax, model, j, edges, heights)

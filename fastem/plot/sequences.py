@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from fastem.estimators import arguments
+from fastem.estimators import arguments, inputs
 from fastem.plot import data
 from fastem.plot.cloud import draw_cloud
 from fastem.plot.style import GREY, INK, N_COLOURS, add_legend, axes_or_new, colours, count_along_x
@@ -48,7 +48,7 @@ def states(
     if not hasattr(model, "decode"):
         raise TypeError(f"This plot needs a hidden Markov model. Got {type(model).__name__}.")
     source = data.read(model, X)
-    j, n = data.position(model, column, source.n_columns, "column"), source.n_rows
+    j, n = inputs.position(model, column, source.n_columns), source.n_rows
     window = (0, n) if window is None else window
     valid = np.shape(window) == (2,) and window[0] in range(n) and window[0] < window[1] <= n
     arguments.require(valid, "window", f"a pair with 0 <= start < stop <= {n}", window)
