@@ -1,6 +1,5 @@
 """What the maximum-likelihood and the Bayesian Gaussian mixture share."""
 
-import copy
 import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -17,13 +16,10 @@ from fastem.families.gaussian.family import GaussianFamily
 from fastem.families.gaussian.floor import Floor, Ridge, column_floors
 from fastem.families.gaussian.moments import Moments
 from fastem.families.gaussian.structures import STRUCTURES, Structure
-from fastem.families.gaussian.values import Gaussians, as_matrices, diagonals
+from fastem.families.gaussian.values import Gaussians, as_matrices
 from fastem.families.survey import Survey
-from fastem.models import conditioning, starts
-from fastem.models.mixture import MixtureStatistics
+from fastem.models import conditioning, gaussian_online, starts
 from fastem.sources import Batch, Source
-
-_SPLIT = 0.3  # standard deviations
 
 
 class GaussianMixtureBase(DensityMixture):
@@ -92,31 +88,10 @@ class GaussianMixtureBase(DensityMixture):
         return _bare_family(k, d, structure, self._fixed_names(), self._ALLOWS_NAN), gaussians
 
     def _implied(self, model: Any, params: Any, like: Source) -> Moments:
-        means, precisions = params.components.means, params.components.precisions
-        covariances = Gaussians.from_precisions(means, precisions).covariances
-        if covariances.ndim == 2:
-            covariances = np.broadcast_to(covariances, means.shape)
-        ridge = model.family.floor.prepare(np.zeros(covariances.shape))
-        return Moments(means.copy(), covariances - ridge)
+        return gaussian_online.implied_moments(model.family, params.components)
 
     def _revived(self, memory: online.Memory) -> online.Memory:
-        """One that fitted only the first batch's noise starves. It takes half of the largest."""
-        counts = memory.statistics.counts
-        starved, largest = counts.argmin(), counts.argmax()
-        if counts[starved] * memory.n_rows >= counts.sum():
-            return memory
-
-        def split(statistics: MixtureStatistics) -> MixtureStatistics:
-            counts, (means, covariances) = copy.deepcopy(statistics)
-            if len(covariances) == len(counts):
-                covariances[starved] = covariances[largest]
-            variances = diagonals(covariances)[largest % len(covariances)]
-            step = _SPLIT * np.sqrt(np.maximum(variances, 0) / len(variances))
-            means[[starved, largest]] = means[largest] + [step, -step]
-            counts[[starved, largest]] = (counts[starved] + counts[largest]) / 2
-            return MixtureStatistics(counts, Moments(means, covariances))
-
-        return memory._replace(statistics=split(memory.statistics), recent=split(memory.recent))
+        return gaussian_online.revived(memory)
 
     def _reference_e_step(self, components: Gaussians, batch: Batch) -> ReferenceEStep:
         X, means = batch.X.astype(np.float64), components.means
