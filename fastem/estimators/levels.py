@@ -33,7 +33,7 @@ def encode(estimator: Any, X: Any, reset: bool) -> Any:
     inputs.check_columns(estimator, X, d, reset)
     if reset:
         given = getattr(estimator, "categories", None)
-        estimator.categories_ = _found(table) if given is None else _checked(given, d, "categories")
+        estimator.categories_ = _found(table) if given is None else _checked(given, d)
     categories = fitted_categories(estimator, d)
     if not isinstance(table, list):
         if _levels(tuple(map(_fingerprint, categories)))[1]:
@@ -214,8 +214,8 @@ def _observed(column: np.ndarray) -> np.ndarray:
     return np.asarray(values[np.isfinite(values)])
 
 
-def _checked(given: Any, d: int, name: str) -> Categories:
-    wanted = f"{name} should hold a list of distinct levels for each of the {d} columns of X."
+def _checked(given: Any, d: int) -> Categories:
+    wanted = f"categories should hold a list of distinct levels for each of the {d} columns of X."
     if isinstance(given, str) or not hasattr(given, "__len__") or len(given) != d:
         raise ValueError(wanted)
     for column in given:
