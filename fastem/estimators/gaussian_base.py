@@ -1,6 +1,5 @@
 """What the maximum-likelihood and the Bayesian Gaussian mixture share."""
 
-import copy
 import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -9,7 +8,7 @@ import numpy as np
 
 from fastem import reference
 from fastem.engine import online
-from fastem.estimators import arguments, gaussian_attributes
+from fastem.estimators import arguments, gaussian_attributes, inputs
 from fastem.estimators.arguments import is_auto
 from fastem.estimators.mixture.scoring import DensityMixture
 from fastem.estimators.mixture.state import Calibration, ReferenceEStep
@@ -17,19 +16,17 @@ from fastem.families.gaussian.family import GaussianFamily
 from fastem.families.gaussian.floor import Floor, Ridge, column_floors
 from fastem.families.gaussian.moments import Moments
 from fastem.families.gaussian.structures import STRUCTURES, Structure
-from fastem.families.gaussian.values import Gaussians, as_matrices, diagonals
+from fastem.families.gaussian.values import Gaussians, as_matrices
 from fastem.families.survey import Survey
-from fastem.models import conditioning, starts
-from fastem.models.mixture import MixtureStatistics
+from fastem.models import conditioning, gaussian_online, starts
 from fastem.sources import Batch, Source
-
-_SPLIT = 0.3  # standard deviations
 
 
 class GaussianMixtureBase(DensityMixture):
     _COVARIANCE_TYPES: ClassVar[tuple[str, ...]] = tuple(STRUCTURES)
     _TINY = 600  # packages fit thousands of these, and a pass is then all overhead
     _PARAMETERS = ("weights_", "means_", "precisions_cholesky_")
+    _DERIVED = (*DensityMixture._DERIVED, "covariances_", "precisions_")
 
     covariance_type: str
     reg_covar: float | str
@@ -39,6 +36,10 @@ class GaussianMixtureBase(DensityMixture):
     def _structure(self) -> Structure:
         arguments.check_choice("covariance_type", self.covariance_type, self._COVARIANCE_TYPES)
         return STRUCTURES[self.covariance_type]
+
+    def _shared_names(self) -> tuple[str, ...]:
+        spreads = ("covariances", "precisions", "precisions_cholesky", "degrees_of_freedom")
+        return spreads if self._structure().is_tied else ()
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -87,31 +88,10 @@ class GaussianMixtureBase(DensityMixture):
         return _bare_family(k, d, structure, self._fixed_names(), self._ALLOWS_NAN), gaussians
 
     def _implied(self, model: Any, params: Any, like: Source) -> Moments:
-        means, precisions = params.components.means, params.components.precisions
-        covariances = Gaussians.from_precisions(means, precisions).covariances
-        if covariances.ndim == 2:
-            covariances = np.broadcast_to(covariances, means.shape)
-        ridge = model.family.floor.prepare(np.zeros(covariances.shape))
-        return Moments(means.copy(), covariances - ridge)
+        return gaussian_online.implied_moments(model.family, params.components)
 
     def _revived(self, memory: online.Memory) -> online.Memory:
-        """One that fitted only the first batch's noise starves. It takes half of the largest."""
-        counts = memory.statistics.counts
-        starved, largest = counts.argmin(), counts.argmax()
-        if counts[starved] * memory.n_rows >= counts.sum():
-            return memory
-
-        def split(statistics: MixtureStatistics) -> MixtureStatistics:
-            counts, (means, covariances) = copy.deepcopy(statistics)
-            if len(covariances) == len(counts):
-                covariances[starved] = covariances[largest]
-            variances = diagonals(covariances)[largest % len(covariances)]
-            step = _SPLIT * np.sqrt(np.maximum(variances, 0) / len(variances))
-            means[[starved, largest]] = means[largest] + [step, -step]
-            counts[[starved, largest]] = (counts[starved] + counts[largest]) / 2
-            return MixtureStatistics(counts, Moments(means, covariances))
-
-        return memory._replace(statistics=split(memory.statistics), recent=split(memory.recent))
+        return gaussian_online.revived(memory)
 
     def _reference_e_step(self, components: Gaussians, batch: Batch) -> ReferenceEStep:
         X, means = batch.X.astype(np.float64), components.means
@@ -157,7 +137,8 @@ class GaussianMixtureBase(DensityMixture):
         columns : sequence of int or str
             Their positions or names, in the order wanted.
         """
-        params, kept = self._import(whole=True)[1], self._positions(columns)
+        params = self._import(whole=True)[1]
+        kept = np.array(inputs.positions(self, columns, params.components.means.shape[1]))
         return self._derived(conditioning.marginal(params, kept), kept)
 
     def conditional(self, columns: Any, values: Any = None) -> Any:
@@ -171,29 +152,13 @@ class GaussianMixtureBase(DensityMixture):
         if isinstance(columns, Mapping):
             columns, values = list(columns), list(columns.values())
         params = self._import(whole=True)[1]
-        given = self._positions(columns)
-        kept = np.setdiff1d(np.arange(params.components.means.shape[1]), given)
+        d = params.components.means.shape[1]
+        given = np.array(inputs.positions(self, columns, d))
+        kept = np.setdiff1d(np.arange(d), given)
         if not len(kept):
             raise ValueError("columns should leave at least one column to be described.")
         values = arguments.as_floats(np.atleast_1d(values), given.shape, "values")
         return self._derived(conditioning.conditional(params, given, values, kept), kept)
-
-    def _positions(self, columns: Any) -> np.ndarray:
-        names, d = list(getattr(self, "feature_names_in_", ())), np.shape(self.means_)[1]
-        positions = []
-        for column in [columns] if np.ndim(columns) == 0 else columns:
-            known = (
-                column in names
-                if isinstance(column, str)
-                else (column in range(-d, d) and not isinstance(column, bool | np.bool_))
-            )
-            if not known:
-                raise ValueError(f"columns names {column!r}, which the model does not have.")
-            positions.append(names.index(column) if isinstance(column, str) else int(column) % d)
-        arguments.require(
-            0 < len(positions) == len(set(positions)), "columns", "distinct and not empty", columns
-        )
-        return np.array(positions)
 
     def _derived(self, params: Any, kept: np.ndarray) -> Any:
         from fastem import GaussianMixture
