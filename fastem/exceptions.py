@@ -1,10 +1,21 @@
 """The errors and warnings that layers share."""
 
+import contextlib
 import contextvars
+from collections.abc import Iterator
 
 # Set while fastem fits models that the user never sees. Unlike a warnings filter, it touches no
 # other thread.
 quietly = contextvars.ContextVar("quietly", default=False)
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    token = quietly.set(True)
+    try:
+        yield
+    finally:
+        quietly.reset(token)
 
 
 class FitError(ValueError):

@@ -118,6 +118,11 @@ def test_a_frequency_table_may_have_fewer_rows_than_components():
     assert_array_equal(np.isnan(result.table_.bic), [False, False, True])
 
 
+def test_more_factors_than_columns_stay_in_the_table():
+    table = fastem.select(fastem.PPCA(), clusters(200, 4, 3)[0]).table_
+    assert_array_equal(np.isnan(table.bic), table.n_components > 4)
+
+
 def test_lengths_may_be_given_by_position_as_in_fit():
     model, X, lengths = fastem.GaussianHMM(random_state=0), clusters(200, 1, 2)[0], [5] * 40
     by_position = fastem.select(model, X, lengths, n_components=2)

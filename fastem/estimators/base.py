@@ -156,10 +156,11 @@ class EMEstimator(BaseEstimator):
         history = getattr(self, "_history", None)
         return list(history["objectives"]) if history and history["data"] == digest else []
 
-    def _warn_about(self, run: Run, stacklevel: int) -> None:
+    def _warn(self, stopped: bool, stacklevel: int) -> None:
+        """About the fit just made. One that a callback ``stopped`` need not have converged."""
         if quietly.get():
             return
-        if not (run.converged or run.stopped) and self.max_iter > 0:
+        if not (self.converged_ or stopped) and self.max_iter > 0:
             warnings.warn(
                 "Best performing initialization did not converge. Try different init parameters,"
                 " or increase max_iter, tol, or check for degenerate data.",

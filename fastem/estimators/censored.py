@@ -22,7 +22,8 @@ from fastem.families.gaussian.floor import Floor, column_floors
 from fastem.families.gaussian.moments import Moments
 from fastem.families.gaussian.structures import STRUCTURES
 from fastem.families.gaussian.values import Gaussians
-from fastem.families.survey import LARGEST_VALUE, Survey
+from fastem.families.survey import Survey
+from fastem.kernels.censored import LARGEST_END
 from fastem.models.mixture import Mixture, MixtureParameters
 from fastem.models.truncated import through_truncation
 from fastem.reference import censored as reference
@@ -135,7 +136,7 @@ class CensoredMixture(DensityMixture, Criteria):
         if np.isnan(ends).any():
             raise ValueError(f"times contains NaN at index {np.isnan(ends[:, 0]).argmax()}.")
         never = ends[:, 0] == np.inf
-        ends[:, 0] = np.clip(ends[:, 0], max(whole.least, -LARGEST_VALUE), LARGEST_VALUE)
+        ends[:, 0] = np.clip(ends[:, 0], max(whole.least, -LARGEST_END), LARGEST_END)
         with self._team():
             scores = model.row_scores(params, inputs.make_source(ends))
         scores = np.where(never, -np.inf, np.minimum(scores, 0)).reshape(np.shape(times))

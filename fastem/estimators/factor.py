@@ -12,7 +12,7 @@ from fastem.estimators import arguments
 from fastem.estimators.arguments import is_auto
 from fastem.estimators.base import Callback, CollapseWarning, public
 from fastem.estimators.factor_base import FittedFactors
-from fastem.exceptions import quietly
+from fastem.exceptions import FitError, quietly
 from fastem.families.base import FLOAT32
 from fastem.models.factor.fitting import Problem
 from fastem.models.factor.model import guarded
@@ -84,7 +84,7 @@ class _FactorEstimator(FittedFactors):
                 start, source = draft._scorer(X, sample_weight)
             else:
                 start, source = None, draft._source(X, sample_weight, reset=True)
-            draft._warn_about(draft._fit_source(source, start, callback), stacklevel=2)
+            draft._warn(draft._fit_source(source, start, callback).stopped, stacklevel=2)
         return self
 
     def _check_arguments(self) -> None:
@@ -100,7 +100,10 @@ class _FactorEstimator(FittedFactors):
         d, q = source.n_columns, int(self.n_components or source.n_columns)
         if source.n_rows < 2:
             raise ValueError("Found X with 1 sample, while a minimum of 2 is required.")
-        arguments.require(q <= d, "n_components", f"at most n_features = {d}", q)
+        if q > d:
+            raise FitError(
+                f"The 'n_components' parameter must be at most n_features = {d}. Got {q} instead."
+            )
         size, advice = f"{q:,} factors to {d:,} columns", "Set a smaller n_components."
         arguments.check_memory(8.0 * _COPIES_IN_A_FIT * d * q, size, advice)
         names = getattr(self, "feature_names_in_", None)
@@ -155,8 +158,8 @@ class _FactorEstimator(FittedFactors):
         self.loglike_ = [objective * weight for objective in run.objectives]
         return self
 
-    def _warn_about(self, run: Run, stacklevel: int) -> None:
-        super()._warn_about(run, stacklevel + 1)
+    def _warn(self, stopped: bool, stacklevel: int) -> None:
+        super()._warn(stopped, stacklevel + 1)
         if self.heywood_.any() and not quietly.get():
             labels = getattr(self, "feature_names_in_", np.arange(len(self.heywood_)))
             columns = labels[self.heywood_].tolist()

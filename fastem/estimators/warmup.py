@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 import fastem
+from fastem.exceptions import quiet
 from fastem.kernels import threads
 from fastem.kernels.gaussian_full import SMALL
 from fastem.kernels.machine import BLOCK
-from fastem.quiet import quiet
 
 
 def warmup() -> None:

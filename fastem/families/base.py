@@ -59,7 +59,7 @@ class Family(abc.ABC):
         """A plan for a fit's sums, which may leave out what cannot change them beyond rounding."""
         return plan
 
-    def replan(self, components: Any, plan: Plan, counts: np.ndarray, averages: Any) -> Plan | None:
+    def replan(self, plan: Plan, counts: np.ndarray, averages: Any) -> Plan | None:
         """A plan for sweeping again, if these averages show that they lost precision."""
         return None
 

@@ -5,7 +5,6 @@ import inspect
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import joblib
@@ -13,10 +12,9 @@ import numpy as np
 from sklearn.base import clone, is_regressor
 from sklearn.utils.validation import validate_data
 
-from fastem.exceptions import FitError, ModelTooLargeError
+from fastem.exceptions import FitError, ModelTooLargeError, quiet
 from fastem.families.gaussian.structures import MCLUST_NAMES, STRUCTURES
 from fastem.kernels.threads import thread_limit
-from fastem.quiet import quiet
 from fastem.sources import is_lazy
 
 _CRITERIA = ("bic", "aic", "icl", "heldout")
@@ -128,7 +126,7 @@ def select(
         raise type(failure)(f"No candidate could be fitted. {failure}")
     if is_lazy(X) and hasattr(X, "columns"):  # it was fitted as an array, without their names
         validate_data(best, X._meta, skip_check_array=True)
-    best._warn_about(SimpleNamespace(converged=best.converged_, stopped=False), stacklevel=2)
+    best._warn(stopped=False, stacklevel=2)
     records = [
         _record(cell, found.get(cell, Candidate(None)), heldout.get(cell, math.nan))
         for cell in itertools.product(counts, types)

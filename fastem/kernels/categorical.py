@@ -9,25 +9,24 @@ import functools
 
 from fastem.kernels.grid import cells, filled, integers, lanes, vectors
 from fastem.kernels.lookup import ROUNDER, is_count, transpose
-from fastem.kernels.machine import REGISTER_BYTES, round_up
+from fastem.kernels.machine import FLOAT64_LANES, round_up
 from fastem.kernels.stage import Buffer, Stage, Sums, Table, Tile
 from fastem.kernels.vector import registers, where
 
 SPARE_SLOTS = 2
 
 _FEW_LEVELS = 128  # up to here, comparing vectors with them all beats a binary search
-_LANES = REGISTER_BYTES // 8
 _MAX_SQUARES = 2  # side by side, sharing each load of a slot's place
-_AREA = _MAX_SQUARES * _LANES
+_AREA = _MAX_SQUARES * FLOAT64_LANES
 
 
 def slot_width(k: int) -> int:
     """The entries of a slot: k, rounded up to whole steps of the kernels."""
-    return round_up(k, _squares(k) * _LANES)
+    return round_up(k, _squares(k) * FLOAT64_LANES)
 
 
 def _squares(k: int) -> int:
-    return 1 if k <= _LANES else _MAX_SQUARES
+    return 1 if k <= FLOAT64_LANES else _MAX_SQUARES
 
 
 @Stage
@@ -78,16 +77,18 @@ def _stages(squares: int) -> tuple[Stage, Stage]:
     ) -> None:
         """scores[c] = offsets[c] + Σ_j log_probs[slot of cell j, c]"""
         table, out, at = vectors(log_probs, 1), vectors(scores, 1), integers(places)
-        for c in range(0, scores.rows, squares * _LANES):
-            for t in range(0, tile.width, _LANES):
+        for c in range(0, scores.rows, squares * FLOAT64_LANES):
+            for t in range(0, tile.width, FLOAT64_LANES):
                 block = registers(_AREA, filled(table, 0.0))
                 for j in range(places.rows):
-                    for p in range(_LANES):
+                    for p in range(FLOAT64_LANES):
                         for q in range(squares):
-                            block[q * _LANES + p] += table[at[j, 2 * (t + p)] + c + q * _LANES]
+                            block[q * FLOAT64_LANES + p] += table[
+                                at[j, 2 * (t + p)] + c + q * FLOAT64_LANES
+                            ]
                 for q in range(squares):
-                    transpose(block, q * _LANES)
-                for p in range(squares * _LANES):
+                    transpose(block, q * FLOAT64_LANES)
+                for p in range(squares * FLOAT64_LANES):
                     if c + p < scores.rows:
                         out[c + p, t] = block[p] + offsets[c + p]
 
@@ -95,17 +96,17 @@ def _stages(squares: int) -> tuple[Stage, Stage]:
     def tally_slots(tile: Tile, places: Buffer, scores: Buffer, tallies: Sums) -> None:
         """tallies[slot of cell j, c] += scores[c]"""
         table, mass, at = vectors(tallies, 1), vectors(scores, 1), integers(places)
-        for c in range(0, scores.rows, squares * _LANES):
-            for t in range(0, tile.width, _LANES):
+        for c in range(0, scores.rows, squares * FLOAT64_LANES):
+            for t in range(0, tile.width, FLOAT64_LANES):
                 block = registers(_AREA, filled(table, 0.0))
-                for p in range(squares * _LANES):
+                for p in range(squares * FLOAT64_LANES):
                     block[p] = mass[min(c + p, scores.rows - 1), t]
                 for q in range(squares):
-                    transpose(block, q * _LANES)
+                    transpose(block, q * FLOAT64_LANES)
                 for j in range(places.rows):
-                    for p in range(_LANES):
+                    for p in range(FLOAT64_LANES):
                         place = at[j, 2 * (t + p)] + c
                         for q in range(squares):
-                            table[place + q * _LANES] += block[q * _LANES + p]
+                            table[place + q * FLOAT64_LANES] += block[q * FLOAT64_LANES + p]
 
     return slot_density, tally_slots

@@ -6,14 +6,13 @@ A cell's exposure is its number of trials, 1 for a Poisson count, and 0 if it is
 """
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
 from scipy.special import gammaln, xlogy
 
 from fastem.kernels.compiler import helper
-from fastem.kernels.elementary import log
+from fastem.kernels.elementary import LOG_2PI, log
 from fastem.kernels.grid import filled, lanes
 from fastem.kernels.lookup import LARGEST_COUNT, is_count, look_up
 from fastem.kernels.stage import Buffer, Floats, Stage, Sums, Table, Tile
@@ -23,7 +22,6 @@ from fastem.kernels.vector import bits, maximum, total, where
 LARGE = 2**14
 
 _STIRLING = 256  # from here on, two terms of Stirling's series are exact
-_LOG_2PI = math.log(2 * math.pi)
 
 
 @functools.cache
@@ -105,7 +103,7 @@ def add_constants(tile: Tile, constants: Buffer, scores: Buffer) -> None:
 def _remainder(factorials: Any, x: Any) -> Any:
     """log x! - (x log x - x)"""
     inverse = 1.0 / x
-    series = 0.5 * (log(x) + _LOG_2PI) + inverse * (1 / 12 - inverse * inverse * (1 / 360))
+    series = 0.5 * (log(x) + LOG_2PI) + inverse * (1 / 12 - inverse * inverse * (1 / 360))
     return where(x < _STIRLING, look_up(factorials, 1, x), series)
 
 

@@ -15,6 +15,8 @@ from fastem.kernels.compiler import OPTIONS
 from fastem.kernels.machine import LOOKS_UP_IN_REGISTERS, REGISTER_BYTES
 from fastem.kernels.vector import fma, joined, shuffle, spread
 
+LOG_2PI = math.log(2 * math.pi)
+
 _LN2 = math.log(2)
 _LOG2_E = 1 / _LN2
 _INLINE = {"forceinline": True, **OPTIONS}

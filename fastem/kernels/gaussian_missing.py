@@ -17,21 +17,19 @@ from typing import Any
 import numpy as np
 
 from fastem.kernels.compiler import helper
-from fastem.kernels.elementary import log
+from fastem.kernels.elementary import LOG_2PI, log
 from fastem.kernels.gaussian_full import add_blocks, head_of, squared_distance
 from fastem.kernels.grid import cells, down_column, filled, integers, lanes, part, vectors
-from fastem.kernels.machine import PANEL_BYTES, REGISTER_BYTES, round_up
+from fastem.kernels.machine import FLOAT64_LANES, PANEL_BYTES, REGISTER_BYTES, round_up
 from fastem.kernels.stage import Buffer, Stage, Sums, Table, Tile
 from fastem.kernels.vector import bits, count_ones, lowest_one, where
 
 # Every stage here works in float64.
-_LANES = REGISTER_BYTES // 8
 _TILE_PANELS = 6  # short, since each component goes over all of the tile again
-_LOG_2PI = math.log(2 * math.pi)
 
 
 def lane_count(k: int) -> int:
-    return round_up(k, _LANES)
+    return round_up(k, FLOAT64_LANES)
 
 
 def operands(means: np.ndarray, factors: np.ndarray) -> dict[str, Any]:
@@ -55,21 +53,23 @@ def _invert(precisions: Any, c: int, d: int, gaps: Any, first: int, m: int, syst
     for a in range(m):
         for b in range(m):
             at = gaps[2 * (first + a) + 2] * d + gaps[2 * (first + b) + 2]
-            system[(a * m + b) * _LANES] = precisions[at, c]
+            system[(a * m + b) * FLOAT64_LANES] = precisions[at, c]
     log_det = filled(system, 0.0)
     for p in range(m):  # Gauss-Jordan in place
-        pivot = system[(p * m + p) * _LANES]
+        pivot = system[(p * m + p) * FLOAT64_LANES]
         log_det += log(pivot)
         scale = 1.0 / pivot
-        system[(p * m + p) * _LANES] = 1.0
+        system[(p * m + p) * FLOAT64_LANES] = 1.0
         for b in range(m):
-            system[(p * m + b) * _LANES] *= scale
+            system[(p * m + b) * FLOAT64_LANES] *= scale
         for a in range(m):
             if a != p:
-                multiple = system[(a * m + p) * _LANES]
-                system[(a * m + p) * _LANES] = 0.0
+                multiple = system[(a * m + p) * FLOAT64_LANES]
+                system[(a * m + p) * FLOAT64_LANES] = 0.0
                 for b in range(m):
-                    system[(a * m + b) * _LANES] -= multiple * system[(p * m + b) * _LANES]
+                    system[(a * m + b) * FLOAT64_LANES] -= (
+                        multiple * system[(p * m + b) * FLOAT64_LANES]
+                    )
     return log_det
 
 
@@ -120,22 +120,22 @@ def _solve_row(
     scores: Any,
 ) -> None:
     d, n_lanes, t = x.rows, mean.columns, gap[2 * first + 1]
-    pull = m * m * _LANES
-    for c in range(0, n_lanes, _LANES):
+    pull = m * m * FLOAT64_LANES
+    for c in range(0, n_lanes, FLOAT64_LANES):
         log_det = _invert(precision, c, d, gap, first, m, scratch)
         for a in range(m):
             row, even, odd = gap[2 * (first + a) + 2] * d, filled(mean, 0.0), filled(mean, 0.0)
             for j in range(d):  # two sums, to halve the wait for each addition
                 z = cells(x)[j, t] - mean[j, c]
                 even, odd = odd, where(z == z, even + precision[row + j, c] * z, even)
-            scratch[pull + a * _LANES] = even + odd
+            scratch[pull + a * FLOAT64_LANES] = even + odd
         for a in range(m):
             value = mean[gap[2 * (first + a) + 2], c]
             for b in range(m):
-                value -= scratch[(a * m + b) * _LANES] * scratch[pull + b * _LANES]
+                value -= scratch[(a * m + b) * FLOAT64_LANES] * scratch[pull + b * FLOAT64_LANES]
             fill[(first + a) * n_lanes + c] = value
-        scratch[pull] = 0.5 * (m * _LOG_2PI - log_det)
-        for lane in range(min(_LANES, scores.rows - c)):
+        scratch[pull] = 0.5 * (m * LOG_2PI - log_det)
+        for lane in range(min(FLOAT64_LANES, scores.rows - c)):
             cells(scores)[c + lane, t] = cells(scratch)[pull + lane]
 
 
@@ -225,13 +225,13 @@ def _moments(head: int) -> Stage:
 def _add_row(
     precision: Any, d: int, gap: Any, first: int, m: int, scores: Any, scratch: Any, sums: Any
 ) -> None:
-    for c in range(0, precision.columns, _LANES):
+    for c in range(0, precision.columns, FLOAT64_LANES):
         mass = down_column(part(scores, c, scores.rows - c), gap[2 * first + 1])
         _invert(precision, c, d, gap, first, m, scratch)
         for a in range(m):
             for b in range(m):
                 at = gap[2 * (first + a) + 2] * d + gap[2 * (first + b) + 2]
-                sums[at, c] += mass * scratch[(a * m + b) * _LANES]
+                sums[at, c] += mass * scratch[(a * m + b) * FLOAT64_LANES]
 
 
 @Stage

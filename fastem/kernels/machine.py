@@ -21,6 +21,7 @@ def _register_file() -> tuple[int, int]:
 
 
 REGISTER_BYTES, N_REGISTERS = _register_file()
+FLOAT64_LANES = REGISTER_BYTES // 8
 CACHE_LINE = 64  # bytes
 
 LOOKS_UP_IN_REGISTERS = REGISTER_BYTES == 64  # one instruction reads a table of two registers

@@ -19,7 +19,7 @@ from numba.extending import intrinsic
 from fastem.kernels.compiler import helper
 from fastem.kernels.elementary import exp
 from fastem.kernels.grid import filled, lanes, part, vectors
-from fastem.kernels.machine import BLOCK, REGISTER_BYTES, round_up
+from fastem.kernels.machine import BLOCK, FLOAT64_LANES, round_up
 from fastem.kernels.stage import Buffer, Floats, Integers, Stage, Sums, Tile
 from fastem.kernels.vector import bits, registers, total, where
 
@@ -28,11 +28,10 @@ from fastem.kernels.vector import bits, registers, total, where
 CUTOFF = -322.0
 _SAFE = 1e-60
 _RESCALE = 1e-40  # α is left to shrink this far, so that most steps wait for no division
-_LANES = REGISTER_BYTES // 8
 
 
 def lattice_width(k: int) -> int:
-    return round_up(k, max(BLOCK, _LANES))
+    return round_up(k, max(BLOCK, FLOAT64_LANES))
 
 
 @Stage
@@ -124,7 +123,7 @@ def _register_times(row: Any, matrix: Any) -> Any:
     for p in range(BLOCK):
         sums[p] = _lane(row, p) * matrix[p, 0]
     if matrix.rows > BLOCK:
-        for i in range(BLOCK, _LANES):
+        for i in range(BLOCK, FLOAT64_LANES):
             sums[i % BLOCK] += _lane(row, i) * matrix[i, 0]
     return (sums[0] + sums[1]) + (sums[2] + sums[3])
 
@@ -160,7 +159,7 @@ def forward(
                     predicted = vectors(initial, 1)[j]
                 else:
                     before = part(lattice, t - 1, 1)
-                    narrow = alpha.columns == _LANES
+                    narrow = alpha.columns == FLOAT64_LANES
                     predicted = (
                         _register_times(joint, matrix) if narrow else _times(before, matrix, j)
                     )
@@ -200,7 +199,7 @@ def backward(
     """
     height, gamma = transitions.rows, vectors(lattice, 1)
     matrix, reverse = vectors(transitions, 1), vectors(transposed, 1)
-    ratios, narrow = part(scratch, 2 * tile.first, 1), gamma.columns == _LANES
+    ratios, narrow = part(scratch, 2 * tile.first, 1), gamma.columns == FLOAT64_LANES
     own = vectors(part(flows, tile.first * height, height), 1)
     for s in range(pieces[tile.first], pieces[tile.first + 1]):
         _, first, last, end = steps(bounds, window, s)

@@ -108,9 +108,7 @@ class Mixture:
                 sums = plan.with_unseen(sums)
             counts = sums["counts"]
             averages = family.averages(components, plan, counts, sums)
-            if not (
-                attempts_left and (better := family.replan(components, plan, counts, averages))
-            ):
+            if not (attempts_left and (better := family.replan(plan, counts, averages))):
                 return MixtureStatistics(counts, averages), sums
             plan = better
         raise FitError(_NO_DENSITY)

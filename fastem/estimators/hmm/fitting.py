@@ -48,7 +48,7 @@ class Fitting(HMMState):
         """
         with self._draft() as draft:
             warm = self.warm_start and hasattr(self, self._FITTED) and init_labels is None
-            draft._warn_about(draft._fit(X, lengths, init_labels, callback, warm), stacklevel=2)
+            draft._warn(draft._fit(X, lengths, init_labels, callback, warm).stopped, stacklevel=2)
         return self
 
     def _fit(self, X: Any, lengths: Any, labels: Any, callback: Callback | None, warm: bool) -> Run:

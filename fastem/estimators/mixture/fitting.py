@@ -69,7 +69,7 @@ class Fitting(MixtureState):
                 self.warm_start and hasattr(self, self._FITTED) and columns["init_labels"] is None
             )
             source = draft._source(X, y, sample_weight, reset=not warm, **columns)
-            draft._warn_about(draft._fit_source(source, warm, callback), stacklevel=3)
+            draft._warn(draft._fit_source(source, warm, callback).stopped, stacklevel=3)
         return self
 
     def _fit_source(self, source: Source, warm: bool, callback: Callback | None = None) -> Run:

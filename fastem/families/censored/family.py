@@ -48,7 +48,7 @@ class Censored(Family):
     def pruned(self, components: Any, log_weights: np.ndarray, plan: Plan, n_rows: int) -> Plan:
         return plan
 
-    def replan(self, components: Any, plan: Plan, counts: np.ndarray, averages: Any) -> None:
+    def replan(self, plan: Plan, counts: np.ndarray, averages: Any) -> None:
         return None
 
     def check(self, batch: Batch) -> bool:

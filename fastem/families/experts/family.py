@@ -19,10 +19,10 @@ from fastem.families.experts import values
 from fastem.families.experts.values import Experts, Frame, Regressions, row_dots
 from fastem.families.gaussian import plans
 from fastem.families.gaussian.moments import Moments, blended, central
-from fastem.families.gaussian.values import LOG_2PI
 from fastem.families.survey import LARGEST_VALUE, refuse_cells, refuse_huge_values, refuse_missing
 from fastem.kernels import experts, gaussian_full, products
 from fastem.kernels.cholesky import RESOLVED
+from fastem.kernels.elementary import LOG_2PI
 from fastem.kernels.transfer import load
 from fastem.sources import Batch, Random
 
@@ -79,7 +79,7 @@ class ExpertFamily(Family):
         joint = Moments(plan.operands["centres"] + shifts, covariances)
         return values.regress(joint, self.frame.floors)
 
-    def replan(self, components: Any, plan: Plan, counts: np.ndarray, averages: Any) -> Plan | None:
+    def replan(self, plan: Plan, counts: np.ndarray, averages: Any) -> Plan | None:
         # The residual, not y, is what must survive the cancellation.
         variances = np.column_stack(
             [averages.input_covariances.diagonal(0, 1, 2), averages.variances]

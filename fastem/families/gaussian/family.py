@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from fastem.families.base import (
-    EMPTY_SHARE,
     Family,
     Plan,
     Sums,
+    empty_components,
     per_component,
 )
 from fastem.families.gaussian import plans, pruning
@@ -19,12 +19,9 @@ from fastem.families.gaussian.floor import Floor, Spread
 from fastem.families.gaussian.moments import Moments, blended, outer
 from fastem.families.gaussian.prior import NormalInverseWishart
 from fastem.families.gaussian.structures import Structure, bound_eigenvalue_ratio
-from fastem.families.gaussian.values import (
-    LOG_2PI,
-    Gaussians,
-    diagonals,
-)
+from fastem.families.gaussian.values import Gaussians, diagonals
 from fastem.families.survey import has_missing, refuse_huge_values, refuse_missing
+from fastem.kernels.elementary import LOG_2PI
 from fastem.sources import Batch, Random
 
 
@@ -60,9 +57,7 @@ class GaussianFamily(Family):
     ) -> Moments:
         return plans.moments(components, plan, counts, sums)
 
-    def replan(
-        self, components: Gaussians, plan: Plan, counts: np.ndarray, averages: Moments
-    ) -> Plan | None:
+    def replan(self, plan: Plan, counts: np.ndarray, averages: Moments) -> Plan | None:
         dense = pruning.dense(plan)
         again = plans.recentred(dense, averages, self.floor.variances)
         return again or (dense if pruning.may_matter(plan, counts) else None)
@@ -86,9 +81,8 @@ class GaussianFamily(Family):
     def update(self, counts: np.ndarray, averages: Moments, previous: Gaussians) -> Gaussians:
         data = Spread(counts, averages)
         sample = Moments(averages.means, self.floor.prepare(averages.covariances))
-        masses = counts.tolist()  # quicker than NumPy's reductions, for the usual few
-        if self.prior is None and min(masses) < EMPTY_SHARE * sum(masses):
-            sample = _keep_empty(counts < EMPTY_SHARE * counts.sum(), sample, previous)
+        if self.prior is None and (empty := empty_components(counts)) is not None:
+            sample = _keep_empty(empty, sample, previous)
         means, covariances = sample
         if "means" in self.fixed:
             means = previous.means

@@ -4,15 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from fastem.families.base import FLOAT32, FLOAT64, Plan, Sums, average
+from fastem.families.base import FLOAT32, FLOAT64, ROW_OVERHEAD, Plan, Sums, average
 from fastem.families.gaussian.moments import Moments, central, outer
-from fastem.families.gaussian.values import (
-    LOG_2PI,
-    Gaussians,
-    diagonals,
-    precision_diagonals,
-)
+from fastem.families.gaussian.values import Gaussians, diagonals, precision_diagonals
 from fastem.kernels import gaussian_diagonal, gaussian_full, gaussian_missing, products
+from fastem.kernels.elementary import LOG_2PI
 from fastem.kernels.machine import round_up
 from fastem.kernels.stage import Stage
 from fastem.kernels.survey import mark_missing
@@ -27,7 +23,6 @@ _FLOAT32_RANGE = 1e24
 _FLOAT32_COLLINEARITY = 1e4
 
 _READ = (load,)
-_ROW_OVERHEAD = 10  # multiply-adds a component: half of the exponential
 
 
 def plan(gaussians: Gaussians, log_weights: np.ndarray, dtype: np.dtype, missing: bool) -> Plan:
@@ -76,7 +71,7 @@ def _diagonal(operands: dict[str, Any], dtype: np.dtype, missing: bool) -> Plan:
         }
         accumulate += (mark_missing, products.cross_products.using(x="absent", products="absences"))
     density = gaussian_diagonal.density_stage(operands["factors"].shape[1] < d, missing)
-    return Plan(_READ, (density,), accumulate, operands, dtype, k * (2 * d + _ROW_OVERHEAD))
+    return Plan(_READ, (density,), accumulate, operands, dtype, k * (2 * d + ROW_OVERHEAD))
 
 
 def _full(operands: dict[str, Any], dtype: np.dtype, missing: bool) -> Plan:
@@ -84,7 +79,7 @@ def _full(operands: dict[str, Any], dtype: np.dtype, missing: bool) -> Plan:
     if len(operands["factors"]) < k:
         operands["factors"] = np.broadcast_to(operands["factors"], (k, d, d))
     operands["work"], operands["moments"] = d + 1, gaussian_full.moments_shape(k, d)
-    work = k * (d * (d + 3) / 2 + _ROW_OVERHEAD)
+    work = k * (d * (d + 3) / 2 + ROW_OVERHEAD)
     if not missing:
         stages = (gaussian_full.density_stage(d),), (gaussian_full.moments_stage(d),)
         return Plan(_READ, *stages, operands, dtype, work)
@@ -129,7 +124,7 @@ def _tied(operands: dict[str, Any], weights: np.ndarray, dtype: np.dtype) -> Pla
         products.cross_products.using(x="centred"),
         gaussian_full.moments_stage(d).using(scores="weights", centres="origin"),
     )
-    work = d * d / 2 + k * (d + _ROW_OVERHEAD)
+    work = d * d / 2 + k * (d + ROW_OVERHEAD)
     return Plan((load, products.centre), density, accumulate, operands, dtype, work)
 
 

@@ -4,7 +4,6 @@ Covariances and their factors are matrices, (k, d, d) or one shared (1, d, d); o
 (k, d) or one for all columns (k, 1).
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +11,6 @@ import numpy as np
 from fastem.families.gaussian.moments import gram
 from fastem.kernels.cholesky import factorise
 from fastem.products import SERIAL_SIDE
-
-LOG_2PI = math.log(2 * math.pi)
 
 
 class Gaussians(NamedTuple):

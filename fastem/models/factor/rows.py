@@ -8,10 +8,10 @@ import numpy as np
 
 from fastem.exceptions import FitError
 from fastem.families.base import FLOAT64, Sums, packed_places
-from fastem.families.gaussian.values import LOG_2PI
 from fastem.families.survey import LARGEST_VALUE, has_missing, refuse_huge_values
 from fastem.kernels import factor, gaussian_diagonal, transfer
 from fastem.kernels.assignment import count, total_weight
+from fastem.kernels.elementary import LOG_2PI
 from fastem.kernels.machine import round_up
 from fastem.kernels.products import affine, centre, cross_products
 from fastem.kernels.stage import Stage

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem.families.gaussian.values import LOG_2PI
+from fastem.kernels.elementary import LOG_2PI
 from fastem.sources import Random
 
 _RESOLVED = 1e-13  # of the strongest factor

@@ -67,7 +67,7 @@ class HiddenMarkov:
             total, chain, sums = functools.reduce(merge, self._expect(params.chain, plan, source))
             counts = sums["counts"]
             averages = family.averages(components, plan, counts, sums)
-            if (plan := family.replan(components, plan, counts, averages)) is None:
+            if (plan := family.replan(plan, counts, averages)) is None:
                 break
         objective = (total + family.penalty(components)) / math.fsum(counts.tolist())
         return HMMStatistics(chain, MixtureStatistics(counts, averages)), objective
