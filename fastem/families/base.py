@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -143,7 +144,7 @@ def empty_components(counts: np.ndarray) -> np.ndarray | None:
 
 
 def blend_share(counts: np.ndarray, more_counts: np.ndarray) -> np.ndarray:
-    return np.asarray(more_counts / np.maximum(counts + more_counts, np.finfo(float).tiny))
+    return np.asarray(more_counts / np.maximum(counts + more_counts, sys.float_info.min))
 
 
 def per_component(values: np.ndarray, like: np.ndarray) -> np.ndarray:

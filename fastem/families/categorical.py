@@ -46,7 +46,7 @@ class Levels:
 
     def totals(self, joined: np.ndarray) -> np.ndarray:
         """For each level, the sum over the levels of its column."""
-        return np.add.reduceat(joined, self.starts, axis=-1)[..., self.columns]
+        return np.add.reduceat(joined, self.starts, axis=-1).take(self.columns, axis=-1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -80,7 +80,7 @@ class CategoricalFamily(DiscreteFamily):
         return Plan(_READ, (density,), (tally,), levels.operands | operands, FLOAT64, work)
 
     def averages(self, components: Means, plan: Plan, counts: np.ndarray, sums: Sums) -> Tallies:
-        totals = sums["tallies"][self.levels.slots, : len(counts)].T
+        totals = sums["tallies"].take(self.levels.slots, axis=0).T[: len(counts)]
         return tallies(totals, self.levels.totals(totals), counts, components)
 
     def update(self, counts: np.ndarray, averages: Tallies, previous: Means) -> Means:

@@ -17,6 +17,7 @@ from fastem.kernels.grid import add_totals, cells, filled, lanes, part, vectors
 from fastem.kernels.machine import (
     BLOCK,
     BLOCK_AREA,
+    CACHE_LINE,
     N_REGISTERS,
     PANEL_REGISTERS,
     SEPARATE_ADDERS,
@@ -28,6 +29,8 @@ from fastem.kernels.vector import registers, sqrt, total
 
 # Up to this many columns, all of a component's work fits in registers, so each d has its own code.
 SMALL = 4
+
+_STRIP = CACHE_LINE // 8
 
 # Centring a column again for each block that uses it saves a trip through memory. That pays for
 # any d where subtractions run beside the multiply-adds, and elsewhere for a few blocks only.
@@ -246,9 +249,11 @@ def central_moments(moments: Any, counts: Any, shifts: Any, covariances: Any) ->
         scale = 1.0 / counts[c] if counts[c] > 1e-300 else 0.0
         for i in range(d):
             shifts[c, i] = moments[c, -1, i] * scale
-            for j in range(i + 1):
-                covariance = moments[c, i, j] * scale - shifts[c, i] * shifts[c, j]
-                covariances[c, i, j] = covariances[c, j, i] = covariance
+        for first in range(0, d, _STRIP):  # in strips, or each mirrored cell misses the cache
+            for i in range(first, d):
+                for j in range(first, min(first + _STRIP, i + 1)):
+                    covariance = moments[c, i, j] * scale - shifts[c, i] * shifts[c, j]
+                    covariances[c, i, j] = covariances[c, j, i] = covariance
 
 
 @routine(*(types.Array(types.float64, n, "A", readonly=True) for n in (2, 2, 2, 1)))

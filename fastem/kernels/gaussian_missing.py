@@ -32,13 +32,12 @@ def lane_count(k: int) -> int:
     return round_up(k, FLOAT64_LANES)
 
 
-def operands(means: np.ndarray, factors: np.ndarray) -> dict[str, Any]:
+def operands(means: np.ndarray, precisions: np.ndarray) -> dict[str, Any]:
     """The tables and scratch that these stages add to those for complete data."""
     k, d = means.shape
     lane = np.arange(lane_count(k)) % k
-    precisions = np.einsum("cij,cil->jlc", factors, factors)
     return {
-        "precisions": precisions[:, :, lane],
+        "precisions": precisions.transpose(1, 2, 0)[:, :, lane % len(precisions)],
         "lane_means": means.T[:, lane],
         "tile_rows": _TILE_PANELS * PANEL_BYTES // 8,
         "gaps": d + 1,
@@ -82,6 +81,18 @@ def _row_length(gaps: Any, first: int) -> int:
 
 
 @helper
+def _run_end(gaps: Any, first: int, m: int) -> int:
+    """Where the rows end that lack just the m columns that this one does. They share its C."""
+    end = first + m
+    while end < gaps[0] and _row_length(gaps, end) == m:
+        for a in range(m):
+            if gaps[2 * (end + a) + 2] != gaps[2 * (first + a) + 2]:
+                return end
+        end += m
+    return end
+
+
+@helper
 def _list_gaps(x: Any, width: int, gaps: Any, sizes: Any) -> int:
     """List the rows by their number of missing cells, so that the loops over them repeat."""
     remaining = 0
@@ -108,35 +119,38 @@ def _list_gaps(x: Any, width: int, gaps: Any, sizes: Any) -> int:
 
 
 @helper
-def _solve_row(
+def _solve_rows(
     x: Any,
     mean: Any,
     precision: Any,
     gap: Any,
-    first: int,
+    start: int,
+    end: int,
     m: int,
     fill: Any,
     scratch: Any,
     scores: Any,
 ) -> None:
-    d, n_lanes, t = x.rows, mean.columns, gap[2 * first + 1]
-    pull = m * m * FLOAT64_LANES
+    d, n_lanes, pull = x.rows, mean.columns, m * m * FLOAT64_LANES
     for c in range(0, n_lanes, FLOAT64_LANES):
-        log_det = _invert(precision, c, d, gap, first, m, scratch)
-        for a in range(m):
-            row, even, odd = gap[2 * (first + a) + 2] * d, filled(mean, 0.0), filled(mean, 0.0)
-            for j in range(d):  # two sums, to halve the wait for each addition
-                z = cells(x)[j, t] - mean[j, c]
-                even, odd = odd, where(z == z, even + precision[row + j, c] * z, even)
-            scratch[pull + a * FLOAT64_LANES] = even + odd
-        for a in range(m):
-            value = mean[gap[2 * (first + a) + 2], c]
-            for b in range(m):
-                value -= scratch[(a * m + b) * FLOAT64_LANES] * scratch[pull + b * FLOAT64_LANES]
-            fill[(first + a) * n_lanes + c] = value
-        scratch[pull] = 0.5 * (m * LOG_2PI - log_det)
-        for lane in range(min(FLOAT64_LANES, scores.rows - c)):
-            cells(scores)[c + lane, t] = cells(scratch)[pull + lane]
+        log_det, first = _invert(precision, c, d, gap, start, m, scratch), start
+        while first < end:
+            t = gap[2 * first + 1]
+            for a in range(m):
+                row, even, odd = gap[2 * (first + a) + 2] * d, filled(mean, 0.0), filled(mean, 0.0)
+                for j in range(d):  # two sums, to halve the wait for each addition
+                    z = cells(x)[j, t] - mean[j, c]
+                    even, odd = odd, where(z == z, even + precision[row + j, c] * z, even)
+                scratch[pull + a * FLOAT64_LANES] = even + odd
+            for a in range(m):
+                value, row = mean[gap[2 * (first + a) + 2], c], a * m * FLOAT64_LANES
+                for b in range(m):
+                    value -= scratch[row + b * FLOAT64_LANES] * scratch[pull + b * FLOAT64_LANES]
+                fill[(first + a) * n_lanes + c] = value
+            scratch[pull] = 0.5 * (m * LOG_2PI - log_det)
+            for lane in range(min(FLOAT64_LANES, scores.rows - c)):
+                cells(scores)[c + lane, t] = cells(scratch)[pull + lane]
+            first += m
 
 
 @Stage
@@ -159,14 +173,15 @@ def solve_missing(
             scores[c, t] = 0.0
     while first < end:
         m = _row_length(gap, first)
+        stop = first + m if m <= 2 else _run_end(gap, first, m)
         # With a constant for the commonest sizes, their loops unroll.
         if m == 1:
-            _solve_row(x, mean, precision, gap, first, np.int64(1), fill, scratch, scores)
+            _solve_rows(x, mean, precision, gap, first, stop, np.int64(1), fill, scratch, scores)
         elif m == 2:
-            _solve_row(x, mean, precision, gap, first, np.int64(2), fill, scratch, scores)
+            _solve_rows(x, mean, precision, gap, first, stop, np.int64(2), fill, scratch, scores)
         else:
-            _solve_row(x, mean, precision, gap, first, m, fill, scratch, scores)
-        first += m
+            _solve_rows(x, mean, precision, gap, first, stop, m, fill, scratch, scores)
+        first = stop
 
 
 @helper
@@ -222,11 +237,23 @@ def _moments(head: int) -> Stage:
 
 
 @helper
-def _add_row(
-    precision: Any, d: int, gap: Any, first: int, m: int, scores: Any, scratch: Any, sums: Any
+def _add_rows(
+    precision: Any,
+    d: int,
+    gap: Any,
+    first: int,
+    end: int,
+    m: int,
+    scores: Any,
+    scratch: Any,
+    sums: Any,
 ) -> None:
     for c in range(0, precision.columns, FLOAT64_LANES):
-        mass = down_column(part(scores, c, scores.rows - c), gap[2 * first + 1])
+        own, other = part(scores, c, scores.rows - c), first + m
+        mass = down_column(own, gap[2 * first + 1])
+        while other < end:
+            mass += down_column(own, gap[2 * other + 1])
+            other += m
         _invert(precision, c, d, gap, first, m, scratch)
         for a in range(m):
             for b in range(m):
@@ -249,13 +276,14 @@ def add_uncertainty(
     first, precision = 0, vectors(precisions, 1)
     while first < gap[0]:
         m = _row_length(gap, first)
+        stop = first + m if m <= 2 else _run_end(gap, first, m)
         if m == 1:
-            _add_row(precision, d, gap, first, np.int64(1), scores, scratch, sums)
+            _add_rows(precision, d, gap, first, stop, np.int64(1), scores, scratch, sums)
         elif m == 2:
-            _add_row(precision, d, gap, first, np.int64(2), scores, scratch, sums)
+            _add_rows(precision, d, gap, first, stop, np.int64(2), scores, scratch, sums)
         else:
-            _add_row(precision, d, gap, first, m, scores, scratch, sums)
-        first += m
+            _add_rows(precision, d, gap, first, stop, m, scores, scratch, sums)
+        first = stop
 
 
 @Stage

@@ -30,6 +30,16 @@ def test_the_e_step_matches_the_reference(kind, d, k, share):
     assert max(fastem.validate(model, with_gaps(X, share), sample_weight=weights).values()) < 1e-10
 
 
+@pytest.mark.parametrize("kind", ["full", "tied"])
+@pytest.mark.parametrize(("d", "k"), [(9, 2), (9, 11), (70, 2)])
+def test_rows_that_lack_the_same_columns_match_the_reference(kind, d, k):
+    X, _ = clusters(411, d, k, spread=1)
+    model = steps(X, 2, start(X, k, kind), reg_covar=0.05)
+    X[::2, :4], X[1::6, 1:5], X[200:, -1] = np.nan, np.nan, np.nan
+    weights = np.random.default_rng(0).random(411)
+    assert max(fastem.validate(model, X, sample_weight=weights).values()) < 1e-10
+
+
 @pytest.mark.parametrize("kind", [*COVARIANCE_TYPES, "VEV", "EVI"])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_the_default_fit_finds_the_clusters(kind, dtype):

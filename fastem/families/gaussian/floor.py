@@ -15,6 +15,7 @@ from fastem.families.gaussian.values import (
     diagonals,
     factorise_any,
     from_axes,
+    precisions_of,
 )
 from fastem.families.survey import Survey
 from fastem.kernels.cholesky import RESOLVED, factorise
@@ -131,7 +132,7 @@ def _small_eigenvalues(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if not np.isfinite(log_dets).all():  # rounding or extrapolation made some far negative
         shifts = 2 - 2 * np.minimum(np.linalg.eigvalsh(matrices)[:, :1], 0)
         factors = factorise(matrices + shifts[:, :, None] * identity)[0]
-    inverses, axes = np.linalg.eigh(factors.swapaxes(1, 2) @ factors)
+    inverses, axes = np.linalg.eigh(precisions_of(factors))
     return 1 / np.maximum(inverses, 0.1 / shifts) - shifts, axes
 
 

@@ -29,8 +29,10 @@ def blended(counts: np.ndarray, first: Moments, more_counts: np.ndarray, more: M
     share, apart = blend_share(counts, more_counts), more.means - first.means
     totals, old = counts + more_counts, first.covariances
     between = outer(apart * np.sqrt(share * (1 - share))[:, None], old, totals / totals.sum())
-    pooled = blend_share(counts.sum(keepdims=True), more_counts.sum(keepdims=True))
-    weight = per_component(share if len(old) == len(counts) else pooled, old)
+    if len(old) == len(counts):
+        weight = per_component(share, old)
+    else:
+        weight = blend_share(counts.sum(), more_counts.sum())
     covariances = old + weight * (more.covariances - old) + between
     return Moments(first.means + share[:, None] * apart, covariances)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastem.families.base import FLOAT32, FLOAT64, ROW_OVERHEAD, Plan, Sums, average
 from fastem.families.gaussian.moments import Moments, central, outer
-from fastem.families.gaussian.values import Gaussians, diagonals, precision_diagonals
+from fastem.families.gaussian.values import Gaussians, diagonals, precision_diagonals, precisions_of
 from fastem.kernels import gaussian_diagonal, gaussian_full, gaussian_missing, products
 from fastem.kernels.elementary import LOG_2PI
 from fastem.kernels.machine import round_up
@@ -75,15 +75,15 @@ def _diagonal(operands: dict[str, Any], dtype: np.dtype, missing: bool) -> Plan:
 
 
 def _full(operands: dict[str, Any], dtype: np.dtype, missing: bool) -> Plan:
-    k, d = operands["means"].shape
-    if len(operands["factors"]) < k:
-        operands["factors"] = np.broadcast_to(operands["factors"], (k, d, d))
+    (k, d), factors = operands["means"].shape, operands["factors"]
+    if len(factors) < k:
+        operands["factors"] = np.broadcast_to(factors, (k, d, d))
     operands["work"], operands["moments"] = d + 1, gaussian_full.moments_shape(k, d)
     work = k * (d * (d + 3) / 2 + ROW_OVERHEAD)
     if not missing:
         stages = (gaussian_full.density_stage(d),), (gaussian_full.moments_stage(d),)
         return Plan(_READ, *stages, operands, dtype, work)
-    operands |= gaussian_missing.operands(operands["means"], operands["factors"])
+    operands |= gaussian_missing.operands(operands["means"], precisions_of(factors))
     operands["uncertainty"] = operands["precisions"].shape
     density = (gaussian_missing.solve_missing, gaussian_missing.completed_density)
     accumulate = (gaussian_missing.moments_stage(d), gaussian_missing.add_uncertainty)

@@ -43,12 +43,7 @@ class Gaussians(NamedTuple):
 
     @property
     def precisions(self) -> np.ndarray:
-        factors = self.factors
-        if factors.ndim == 2:
-            return factors * factors
-        if factors.shape[1] <= SERIAL_SIDE:
-            return factors.swapaxes(1, 2) @ factors
-        return np.array([gram(factor) for factor in factors])
+        return precisions_of(self.factors)
 
     def trace_with(self, scatters: np.ndarray) -> np.ndarray:
         """tr(Σ⁻¹ S) for each component, with S as a matrix or as its diagonal."""
@@ -79,6 +74,14 @@ def factorise_any(
 
 def diagonals(covariances: np.ndarray) -> np.ndarray:
     return covariances.diagonal(0, 1, 2) if covariances.ndim == 3 else covariances
+
+
+def precisions_of(factors: np.ndarray) -> np.ndarray:
+    if factors.ndim == 2:
+        return factors * factors
+    if factors.shape[1] <= SERIAL_SIDE:
+        return factors.swapaxes(1, 2) @ factors
+    return np.array([gram(factor) for factor in factors])
 
 
 def precision_diagonals(factors: np.ndarray) -> np.ndarray:

@@ -10,7 +10,9 @@ import numpy as np
 from scipy import linalg
 
 from fastem.families.base import FLOAT64
+from fastem.families.gaussian.values import precision_diagonals
 from fastem.kernels import transfer
+from fastem.kernels.cholesky import factorise
 from fastem.kernels.factor import centre_transposed
 from fastem.kernels.machine import round_up
 from fastem.kernels.products import affine, cross_products
@@ -79,7 +81,8 @@ class Matrix(Scatter):
         scales = np.sqrt(np.where(self.variances > 0, self.variances, 1))
         correlations = self.covariance / scales / scales[:, None]
         # The ridge keeps columns that others determine from taking all the weight.
-        return np.asarray(1 / np.linalg.inv(correlations + 1e-3 * np.eye(len(scales))).diagonal())
+        factors = factorise(correlations[None] + 1e-3 * np.eye(len(scales)))[0]
+        return np.asarray(1 / precision_diagonals(factors)[0])
 
 
 @dataclasses.dataclass(frozen=True)
