@@ -32,6 +32,7 @@ _MAX_BUFFER_BYTES = 4 * 2**20
 
 # Work is counted in multiply-adds.
 _BLOCKS_WANTED = 256  # a few for each of 64 cores
+_FEW_BLOCKS = 32  # below this they are a power of two, which most machines share out evenly
 _MIN_BLOCK_WORK = 300_000
 _MAX_BLOCK_WORK = 200_000_000
 _WORK_PER_SUM = 2000  # of a block, so that clearing and merging its sums costs a few percent
@@ -195,12 +196,20 @@ class _Program:
         self.tile_rows = max(1, row_bytes // PANEL_BYTES) * PANEL_BYTES // dtype.itemsize
 
 
-def _block_rows(n_rows: int, tile_rows: int, row_work: float, n_sums: int) -> int:
-    work = min(n_rows * row_work / _BLOCKS_WANTED, _MAX_BLOCK_WORK)
+def _block_count(n_rows: int, tile_rows: int, row_work: float, n_sums: int) -> int:
+    total = n_rows * row_work
     work = max(
-        work, _MIN_BLOCK_WORK, min(_WORK_PER_SUM * n_sums, n_rows * row_work / 8, _LONGEST_WORK)
+        min(total / _BLOCKS_WANTED, _MAX_BLOCK_WORK),
+        min(_WORK_PER_SUM * n_sums, total / 8, _LONGEST_WORK),
+        _MIN_BLOCK_WORK,
+        tile_rows * row_work,
     )
-    return round_up(math.ceil(work / row_work), tile_rows)
+    count = max(1.0, total / work)
+    return 1 << round(math.log2(count)) if count < _FEW_BLOCKS else math.ceil(count)
+
+
+def _even_part(n_rows: int, n_parts: int, multiple: int) -> int:
+    return round_up(-(-n_rows // n_parts), multiple)
 
 
 def _wave(n_blocks: int, block_work: float, n_sums: int) -> tuple[int, int]:
@@ -235,7 +244,9 @@ def sweep(
     if n_rows * row_work <= _MIN_BLOCK_WORK:
         block_rows, n_threads, wave = n_rows, 1, 1
     else:
-        block_rows = _block_rows(n_rows, tile_rows, row_work, n_sums)
+        whole = min(tile_rows, panel)
+        block_rows = _even_part(n_rows, _block_count(n_rows, tile_rows, row_work, n_sums), whole)
+        tile_rows = _even_part(block_rows, -(-block_rows // tile_rows), whole)
         n_threads, wave = _wave(-(-n_rows // block_rows), block_rows * row_work, n_sums)
 
     # The extra cache line makes the stride odd, which spreads a column over all cache sets.

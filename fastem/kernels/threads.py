@@ -30,11 +30,13 @@ from fastem.kernels.compiler import compile_callback, compile_routine
 TASK = (types.CPointer(types.int64), types.int64, types.int64)
 
 # The head of a job, which the task's own arguments follow.
-_TASK, _NEXT_PIECE, _N_PIECES, _N_IDLE, _ARGUMENTS = range(5)
+_TASK, _NEXT_PIECE, _N_PIECES, _N_THREADS, _N_IDLE, _ARGUMENTS = range(6)
 
 # Work is counted in multiply-adds. Waking a thread is worth this much: some tens of microseconds.
 _WORK_PER_THREAD = 1_000_000
 _WORK_TO_START_THREADS = 60_000_000  # Python's, each of which can take a millisecond
+
+_CLAIMS_PER_THREAD = 8  # of the pieces that are left
 
 # Numba's pool waits for every thread at the end of a call. One that arrives this late found the
 # cores taken by others, so the pool is left alone for a multiple of the time lost.
@@ -43,12 +45,12 @@ _REST_FACTOR = 50
 
 
 @intrinsic
-def _increment(_: Any, job: Any, index: Any) -> Any:
+def _fetch_add(_: Any, job: Any, index: Any, amount: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         counter = builder.gep(values[0], [values[1]])
-        return builder.atomic_rmw("add", counter, ir.IntType(64)(1), "monotonic")
+        return builder.atomic_rmw("add", counter, values[2], "monotonic")
 
-    return types.int64(job, types.int64), generate
+    return types.int64(job, types.int64, types.int64), generate
 
 
 @intrinsic
@@ -75,12 +77,18 @@ def emit_call(builder: Any, address: Any, arguments: list[Any]) -> None:
 
 
 def _work(job: Any, thread: int) -> None:
-    piece = _increment(job, _NEXT_PIECE)
-    if piece >= job[_N_PIECES]:
-        _increment(job, _N_IDLE)
-    while piece < job[_N_PIECES]:
-        _run_piece(job, piece, thread)
-        piece = _increment(job, _NEXT_PIECE)
+    """Claim runs of pieces: long at first, so that what a piece prefetches is this thread's too."""
+    end = 0
+    while True:
+        size = max(1, (job[_N_PIECES] - end) // (_CLAIMS_PER_THREAD * job[_N_THREADS]))
+        first = _fetch_add(job, _NEXT_PIECE, size)
+        if first >= job[_N_PIECES]:
+            break
+        end = min(first + size, job[_N_PIECES])
+        for piece in range(first, end):
+            _run_piece(job, piece, thread)
+    if not end:
+        _fetch_add(job, _N_IDLE, 1)
 
 
 def _work_in_parallel(worker: int, job: int, n_threads: int) -> None:
@@ -198,7 +206,7 @@ def threads_for(work: float, n_pieces: int) -> int:
 
 def run(task: int, arguments: Sequence[int], n_pieces: int, n_threads: int) -> None:
     """Call the compiled ``task`` once for each piece, on at most ``n_threads`` threads."""
-    job = array("q", (task, 0, n_pieces, 0, *arguments))
+    job = array("q", (task, 0, n_pieces, n_threads, 0, *arguments))
     address = job.buffer_info()[0]
     if n_threads == 1:
         _worker()[1](address, 0)
