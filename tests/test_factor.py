@@ -330,3 +330,18 @@ def test_bad_input_is_named_and_changes_nothing():
         with pytest.raises(ValueError, match=name):
             FactorAnalysis(**{name: value}).fit(X)
     assert_array_equal(model.components_, before)
+
+
+@both
+def test_transform_refuses_huge_cells_even_if_they_cancel(cls):
+    X = draw(200, 6, 2, 0)
+    model = cls(2).fit(X)
+    X[3:5, 2] = 1e200, -1e200
+    with pytest.raises(ValueError, match=r"too large.*row 3, column 2"):
+        model.transform(X)
+
+
+@pytest.mark.parametrize("seed", [-1, 2**40, "0"])
+def test_a_bad_seed_is_refused_even_if_nothing_is_drawn(seed):
+    with pytest.raises(ValueError, match="random_state"):
+        PPCA(1, random_state=seed).fit(draw(200, 6, 2, 0))

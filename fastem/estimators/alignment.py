@@ -13,7 +13,6 @@ from fastem.estimators.mixture.layout import Layout
 from fastem.families.base import Family
 from fastem.families.categorical import CategoricalFamily
 from fastem.families.censored.family import CensoredExponential
-from fastem.families.discrete import DiscreteFamily
 from fastem.families.gaussian.distances import bhattacharyya
 from fastem.families.gaussian.moments import Moments
 from fastem.families.gaussian.structures import STRUCTURES
@@ -106,19 +105,9 @@ def _distances(family: Family, names: list[str], first: Any, second: Any) -> np.
     if hasattr(first, "covariances_") and hasattr(second, "covariances_"):
         return np.asarray(costs + bhattacharyya(_moments(first), _moments(second)))
     for name in a:
-        rows, others = _unitless(family, name, np.array([a[name], b[name]]))
+        rows, others = family.comparable(name[:-1], np.array([a[name], b[name]]))
         costs = costs + cdist(rows, others, "sqeuclidean")
     return np.asarray(costs)
-
-
-def _unitless(family: Family, name: str, values: np.ndarray) -> np.ndarray:
-    """Both fits' values of a parameter, on a scale where equal steps matter about equally."""
-    if isinstance(family, DiscreteFamily):
-        return np.asarray(2 * (np.arcsin(np.sqrt(values)) if family.bounded else np.sqrt(values)))
-    if isinstance(family, CensoredExponential) or name == "sigmas_":
-        return np.asarray(np.log(values))
-    spreads = values.std(axis=(0, 1))
-    return np.asarray(values / np.where(spreads > 0, spreads, 1))
 
 
 def _moments(estimator: Any) -> Moments:

@@ -62,8 +62,9 @@ def lazy_random(seed: Any) -> Callable[[], Random]:
     """Seeding takes as long as a small fit, so it waits for the first draw."""
     if isinstance(seed, np.random.Generator):
         return lambda: seed
-    valid = isinstance(seed, Integral | np.random.RandomState | None)
-    require(valid, "random_state", "None, an integer, a RandomState or a Generator", seed)
+    is_seed = isinstance(seed, Integral) and 0 <= int(seed) < 2**32
+    wanted = "None, an integer from 0 to 2**32 - 1, a RandomState or a Generator"
+    require(is_seed or isinstance(seed, np.random.RandomState | None), "random_state", wanted, seed)
     return functools.cache(lambda: check_random_state(seed))
 
 

@@ -12,7 +12,7 @@ from fastem.estimators.mixture.state import Calibration, GivenStart
 from fastem.families.gaussian.family import GaussianFamily
 from fastem.families.gaussian.prior import NormalInverseWishart
 from fastem.families.gaussian.structures import STRUCTURES
-from fastem.families.survey import Survey, refuse_missing
+from fastem.families.survey import Survey
 from fastem.models.mixture import Mixture
 from fastem.models.overall import sample_moments
 from fastem.models.variational import Dirichlet, Posterior, StickBreaking, VariationalMixture
@@ -134,12 +134,6 @@ covariance_prior_
         for name in ("weight_concentration", "mean_precision", "degrees_of_freedom"):
             if (value := getattr(self, f"{name}_prior")) is not None:
                 arguments.check_positive(f"{name}_prior", value)
-
-    def _survey(self, source: Source) -> Survey:
-        found = super()._survey(source)
-        if found.missing:
-            list(source.map(refuse_missing))
-        return found
 
     def _calibrate(self, source: Source, found: Survey) -> Calibration:
         structure, d = self._structure(), source.n_columns

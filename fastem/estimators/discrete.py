@@ -1,13 +1,10 @@
 """What the mixtures of counts and of categories share."""
 
-import abc
 import dataclasses
 from typing import Any, ClassVar, Self
 
 from fastem.estimators.arguments import is_auto
 from fastem.estimators.mixture.scoring import Criteria, DensityMixture
-from fastem.families.base import check_cells
-from fastem.families.survey import Survey
 from fastem.models.discrete import DiscreteMixture
 from fastem.models.mixture import Mixture
 from fastem.sources import Source
@@ -19,15 +16,6 @@ _SMALL_TABLE = 100_000  # cells times components
 class DiscreteMixtureBase(DensityMixture, Criteria):
     _MODEL: ClassVar[type[Mixture]] = DiscreteMixture
     _ALWAYS_FLOAT64 = True  # whole numbers have no precision to pass on
-    _EQUAL_WEIGHTS = True
-
-    @abc.abstractmethod
-    def _support(self, source: Source) -> Any:
-        """A family that can check these rows."""
-
-    def _survey(self, source: Source) -> Survey:
-        check_cells(self._support(source), source)
-        return super()._survey(source)
 
     def _check_size(self, source: Source) -> None:
         """A frequency table may have fewer rows than the model has components."""

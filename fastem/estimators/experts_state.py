@@ -11,7 +11,7 @@ from fastem.estimators.mixture.streaming import Streaming
 from fastem.families.experts.family import ExpertFamily, refuse_bad_responses
 from fastem.families.experts.gate import GatedFamily
 from fastem.families.experts.values import Experts, Frame
-from fastem.families.survey import Survey, refuse_missing, survey
+from fastem.families.survey import Survey
 from fastem.models.experts.frame import measure, widened
 from fastem.models.experts.model import GatedMixture
 from fastem.models.experts.prediction import from_inputs
@@ -74,9 +74,8 @@ class ExpertsState(Streaming):
         arguments.check_memory(200 * n_cells, model, "Use fewer, or gate='constant'.")
 
     def _survey(self, source: Source) -> Survey:
-        found = survey(source)
-        for _ in source.map(refuse_missing if found.missing else refuse_bad_responses):
-            pass
+        found = super()._survey(source)
+        list(source.map(refuse_bad_responses))
         return found
 
     def _calibrate(self, source: Source, found: Survey) -> Calibration:

@@ -38,12 +38,15 @@ class Plan(NamedTuple):
 class Family(abc.ABC):
     """k components of one kind, bound to what a fit learnt of its data beforehand.
 
+    A family is a frozen dataclass with at least ``n_components``, ``n_columns`` and ``missing``.
+
     *Components* are an immutable value with the parameters of all k. *Averages* are a named tuple
     of arrays: the sufficient statistics, each divided by its component's count.
     """
 
     n_components: int
     averages_type: ClassVar[Any]
+    scales: ClassVar[tuple[str, ...]] = ()  # the public names of parameters that scale the data
     missing: bool = False  # whether the data have NaN cells
 
     @abc.abstractmethod
@@ -112,6 +115,13 @@ class Family(abc.ABC):
     def features(self, batch: Batch) -> np.ndarray:
         """Points (n, p) that lie close where rows are alike, with NaN for what is unknown."""
         return batch.X
+
+    def comparable(self, name: str, values: np.ndarray) -> np.ndarray:
+        """A parameter's values (fits, k, m), on a scale where equal steps matter about equally."""
+        if name in self.scales:
+            return np.asarray(np.log(values))
+        spreads = values.std(axis=(0, 1))
+        return np.asarray(values / np.where(spreads > 0, spreads, 1))
 
     def moved(self, components: Any, points: np.ndarray) -> Any:
         """The components centred on these features, where a single row is a valid centre."""

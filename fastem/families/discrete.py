@@ -110,6 +110,9 @@ class DiscreteFamily(Family):
                 means = np.where(leaving, flip(np.maximum(ahead, new)), means)
         return means
 
+    def comparable(self, name: str, values: np.ndarray) -> np.ndarray:
+        return np.asarray(2 * (np.arcsin(np.sqrt(values)) if self.bounded else np.sqrt(values)))
+
     def stabilised(self, means: np.ndarray) -> np.ndarray:
         """On this scale every value is valid, and one exposure has a standard deviation of ½."""
         return np.sqrt(means)

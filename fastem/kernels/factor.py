@@ -29,6 +29,17 @@ def centre_observed(tile: Tile, x: Buffer, origin: Table, centred: Buffer, seen:
 
 
 @Stage
+def centre_and_measure(tile: Tile, x: Buffer, origin: Table, size: Sums) -> None:
+    """x[j] -= origin[j], and size += Σ x², in which any missing or huge cell shows."""
+    squares = filled(x, 0.0)
+    for j in range(x.rows):
+        for t in range(0, tile.width, lanes(x)):
+            x[j, t] = centred = x[j, t] - origin[j]
+            squares += centred * centred
+    size[0] += total(squares)
+
+
+@Stage
 def centre_transposed(tile: Tile, x: Buffer, origins: Buffer, weights: Buffer) -> None:
     """x[i] ← weights · (x[i] - origins), or 0 where that is NaN. Here a tile is some columns."""
     for i in range(x.rows):

@@ -94,3 +94,19 @@ def test_standard_errors_cover_the_truth_and_shrink_with_more_rows(case, data):
     np.testing.assert_allclose(quadrupled, errors / 2, rtol=1e-3)
     scores = (case.parameters(model) - case.true_parameters) / errors
     assert 0.5 < np.sqrt(np.mean(scores**2)) < 2
+
+
+def test_the_expected_log_density_has_the_slope_of_the_likelihood(case, data):
+    """Fisher's identity, on which standard errors rest."""
+    if not hasattr(case.make(), "standard_errors"):
+        pytest.skip(f"{case.class_name} has no standard errors")
+    other = case.data(300, seed=1)
+    tilt = 1e-5 * np.random.default_rng(0).random(len(other.X))
+    here, near = (case.steps(other.with_rows(sample_weight=1 + t), 1) for t in (0 * tilt, tilt))
+    model, _, source = here._scorer(data.X, **data.rows)
+    model, params = model.on_checked(source.whole()), here._import(whole=True)[1]
+    moved = params._replace(components=near._import(whole=True)[1].components)
+    statistics, _ = model.e_step(params, source)
+    q = [model.family.expected_log_density(p.components, *statistics) for p in (params, moved)]
+    totals = [model.log_likelihood(p, source)[0] for p in (params, moved)]
+    np.testing.assert_allclose(np.diff(q), np.diff(totals), rtol=1e-3)

@@ -58,8 +58,8 @@ def test_the_bits_do_not_depend_on_threads_or_waves(monkeypatch, kind, algorithm
 
 
 def test_large_input_has_blocks_for_many_cores_and_bounded_sums():
-    rows = sweep._block_rows(1_000_000, 256, 16 * 108, n_sums=1200)
-    assert 1_000_000 / rows > 3 * 64
+    assert sweep._block_count(1_000_000, 256, 16 * 108, n_sums=1200) > 3 * 64
+    assert sweep._block_count(3000, 320, 2 * 512**2, n_sums=2 * 512**2) == 8
     with threads.team(None):
         n_threads, wave = sweep._wave(n_blocks=1000, block_work=1e7, n_sums=64 * 512 * 512)
     assert wave == n_threads

@@ -28,7 +28,6 @@ class Fitting(MixtureState):
     _MOVES = True  # whether the search may merge, split and re-seed components
     _STARTS = starts.Starts
     _TINY = 0  # rows times components below which the search is kept short
-    _EQUAL_WEIGHTS = False  # whether given components start with these, if none are given
 
     def fit(
         self,
@@ -145,7 +144,8 @@ class Fitting(MixtureState):
             return schedule.run(
                 model, source, override(starts.from_rule(free, source, starts.LABELLED))
             )
-        if given.components is not None and (weights is not None or self._EQUAL_WEIGHTS):
+        # Without centres to part the rows among, nothing speaks for other weights than equal ones.
+        if given.components is not None and (weights is not None or given.centres is None):
             weights = np.full(k, 1 / k) if weights is None else weights
             return schedule.run(model, source, MixtureParameters.of(weights, given.components))
 

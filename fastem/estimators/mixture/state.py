@@ -10,8 +10,8 @@ from fastem.engine import online
 from fastem.estimators import arguments, inputs
 from fastem.estimators.arguments import is_auto
 from fastem.estimators.components import ComponentEstimator
-from fastem.families.base import FLOAT32, FLOAT64, Family
-from fastem.families.survey import Survey, digest, survey
+from fastem.families.base import FLOAT32, FLOAT64, Family, check_cells
+from fastem.families.survey import Survey, digest, refuse_missing, survey
 from fastem.models.mixture import (
     HARD,
     SOFT,
@@ -85,8 +85,17 @@ class MixtureState(ComponentEstimator, abc.ABC):
         inputs.check_columns(self, X, numbers.shape[1], reset)
         return numbers
 
+    def _support(self, source: Source) -> Family | None:
+        """A family to check the rows with before a fit, if some finite values are invalid."""
+        return None
+
     def _survey(self, source: Source) -> Survey:
-        return survey(source, getattr(self, "feature_names_in_", None))
+        if (family := self._support(source)) is not None:
+            check_cells(family, source)
+        found = survey(source, getattr(self, "feature_names_in_", None))
+        if found.missing and not self._ALLOWS_NAN:
+            list(source.map(refuse_missing))
+        return found
 
     def _model(self, family: Family, precision: np.dtype, fixed: frozenset[str]) -> Mixture:
         rule = {"hard": HARD, "stochastic": STOCHASTIC}.get(self.algorithm, SOFT)

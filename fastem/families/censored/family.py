@@ -22,6 +22,8 @@ from fastem.sources import Batch, Random
 class Censored(Family):
     """What the distributions share. Censored values count as missing data."""
 
+    scales = ("sigmas", "rates")
+
     kernel: ClassVar[Kernel]
     observation: Observation
 

@@ -35,6 +35,7 @@ _ROUNDING = 1e-15
 @dataclasses.dataclass(frozen=True)
 class ExpertFamily(Family):
     averages_type: ClassVar[Any] = Regressions
+    scales = ("sigmas",)
 
     n_components: int
     frame: Frame

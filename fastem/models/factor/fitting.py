@@ -1,7 +1,6 @@
 """Chooses how the rows are summarised, and where EM starts."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -25,7 +24,6 @@ _MATRIX_TOL, _SWEEP_TOL = 1e-10, 1e-8
 # A fit that is quick and inside its bounds has clear factors, and other starts find the same.
 _CLEAR_PASSES = 25
 _MORE_STARTS = 7
-_TRIAL_TOL = 1e-7  # those go further only if they lead
 _SAME_NOISE = 0.01  # of each column's variance
 
 
@@ -119,8 +117,9 @@ class Problem:
         trial = schedule
         if n_starts is None:
             n_starts = 1 + _MORE_STARTS * self._is_doubtful(best)
-            rules = schedule.rule, settled(_TRIAL_TOL), functools.partial(self._repeats, ends)
-            trial = dataclasses.replace(schedule, rule=lambda run: any(r(run) for r in rules))
+            trial = dataclasses.replace(
+                schedule, rule=lambda run: schedule.rule(run) or self._repeats(run, ends)
+            )
         for _ in range(n_starts - 1):
             if run.stopped:
                 break
@@ -130,11 +129,11 @@ class Problem:
                 best = run.advance(schedule.rule, schedule.max_iter, schedule.observer)
         return best
 
-    def _repeats(self, ends: list[np.ndarray], run: Run) -> bool:
+    def _repeats(self, run: Run, ends: list[np.ndarray]) -> bool:
         """Whether a run has come to the noise at which an earlier one ended."""
         assert run.step is not None
         apart = np.abs(np.array(ends) - run.step.point.params.noise)
-        return bool((apart <= _SAME_NOISE * self.model.variances).all(axis=1).any())
+        return True in (apart <= _SAME_NOISE * self.model.variances).all(axis=1).tolist()
 
     def _rounding(self, run: Run) -> float:
         return 10 * self.model.rounding(run.params)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack  # whose wrappers cost a fifth of NumPy's
 
 from fastem.engine.model import Point
 from fastem.engine.run import Rule, Run, Scheme, Step, remaining_gain_below
@@ -53,14 +54,14 @@ class FactorModel:
         """Regress each column on the factors, and then make those standard normal again."""
         seconds, crosses, squares, shares, overall, _ = statistics
         if seconds.ndim == 2:
-            slopes = crosses @ np.linalg.inv(seconds)  # near I, and far quicker than d solves
+            slopes = lapack.dgesv(seconds, crosses.T)[2].T
         else:
             slopes = np.linalg.solve(seconds, crosses[:, :, None])[:, :, 0]
         noise = squares - np.einsum("ja,ja->j", slopes, crosses)
         if self.shared_noise:
             noise = np.full(len(noise), noise @ shares / shares.sum())
         centre = overall[-1, :-1]
-        spreads, axes = np.linalg.eigh(overall[:-1, :-1] - centre[:, None] * centre)
+        spreads, axes, _ = lapack.dsyevd(overall[:-1, :-1] - centre[:, None] * centre)
         # The symmetric root turns the factors least, which keeps the steps smooth to extrapolate.
         root = (axes * np.sqrt(np.maximum(spreads, 0))) @ (axes.T @ params.axes.rotation)
         return Factors(
@@ -141,7 +142,8 @@ def guarded(scheme: Scheme, model: Any, source: Source, params: Factors) -> Iter
         best = next(steps)
         yield best
         for step in steps:
-            if step.point.objective < best.point.objective - model.rounding(best.point.params):
+            loss = best.point.objective - step.point.objective
+            if loss > 0 and loss > model.rounding(best.point.params):
                 break
             yield (best := step)
         params = model.safe_step(best.point)

@@ -25,14 +25,18 @@ Stages = tuple[Stage, ...]
 
 _PROJECT = affine().using(x="centred", slopes="gains", offsets="zeros", scores="factors")
 _FIT = affine().using(x="factors", slopes="loadings", offsets="zeros", scores="fitted")
-_CENTRE = centre.using(centred="x")  # in place, so that more rows fit the cache
 _COMPLETE = (
-    _CENTRE,
+    centre.using(centred="x"),  # in place, so that more rows fit the cache
     _PROJECT.using(x="x"),
     _FIT,
     factor.score_stage(False).using(centred="x", seen="x"),
 )
-_TRANSFORM = (transfer.load, _CENTRE, affine(), count, transfer.store.using(values="scores"))
+_TRANSFORM = (
+    transfer.load,
+    factor.centre_and_measure,
+    affine(),
+    transfer.store.using(values="scores"),
+)
 _INCOMPLETE = (
     factor.centre_observed,
     _PROJECT,
@@ -168,13 +172,15 @@ def expected_factors(params: Factors, source: Source, dtype: np.dtype) -> Any:
 
 
 def _transform(params: Factors, batch: Batch, out: np.ndarray) -> None:
-    """For complete rows this is one linear map. Any other cell shows in its totals."""
+    """For complete rows this is one linear map."""
     (d, q), (directions, strengths, rotation) = params.loadings.shape, params.axes
     slopes = dot(rotation.T * (strengths * params.uncertainty), (directions / params.deviations).T)
     operands = {"X": batch.X, "x": d, "origin": params.mean, "slopes": slopes, "scores": q}
-    operands |= {"offsets": np.zeros(q), "counts": (q,), "out": out}
-    totals = sweep(_TRANSFORM, operands, len(out), FLOAT64, d * (q + 8))["counts"]
-    if not sum(map(abs, totals.tolist())) < LARGEST_VALUE:
+    operands |= {"offsets": np.zeros(q), "size": (1,), "out": out}
+    if (
+        not sweep(_TRANSFORM, operands, len(out), FLOAT64, d * (q + 8))["size"][0]
+        < LARGEST_VALUE**2
+    ):
         _score(params, _WRITE_FACTORS, batch, out, missing=has_missing(batch))
 
 
