@@ -127,10 +127,11 @@ def address_of(values: np.ndarray) -> int:
 
 def _describe(values: np.ndarray) -> tuple[int, ...]:
     """The fields of a grid. A vector is one column."""
-    strides, shape = values.strides, values.shape
-    if len(shape) == 1:
-        strides, shape = (*strides, values.itemsize), (*shape, 1)
-    return (address_of(values), *strides, TYPE_CODES[values.dtype], *shape)
+    address, code = address_of(values), TYPE_CODES[values.dtype]
+    if values.ndim == 1:
+        return address, values.strides[0], values.itemsize, code, len(values), 1
+    (stride, step), (rows, columns) = values.strides, values.shape
+    return address, stride, step, code, rows, columns
 
 
 def _names_by_kind(stages: tuple[Stage, ...]) -> tuple[list[str], ...]:

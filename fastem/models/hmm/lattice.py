@@ -7,6 +7,7 @@ threads. Those only decide how many groups share a lattice, to have a piece for 
 
 import itertools
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ class Layout(NamedTuple):
     bounds: np.ndarray
     pieces: np.ndarray
     groups: list[Group]
-    longest: int
+    longest: int  # no sequence has more steps
 
 
 def _cuts(bounds: np.ndarray, size: int) -> np.ndarray:
@@ -54,6 +55,11 @@ def _cuts(bounds: np.ndarray, size: int) -> np.ndarray:
 
 
 def _layouts(bounds: np.ndarray, width: int, n_threads: int) -> Iterator[Layout]:
+    n_sequences, n_steps = len(bounds) - 1, bounds.item(-1)
+    if n_steps <= _PIECE_STEPS:  # what follows would take longer than the recursions
+        group = Group(slice(0, n_steps), slice(0, n_sequences), slice(0, 1))
+        yield Layout(0, 0, bounds, np.array([0, n_sequences], np.int64), [group], n_steps)
+        return
     pieces = _cuts(bounds, _PIECE_STEPS)
     groups = _cuts(bounds[pieces], max(_PIECE_STEPS, _GROUP_BYTES // (8 * width))).tolist()
     edges = groups[:1]
@@ -107,17 +113,16 @@ class Lattice:
         self.batches = [
             source.between(first + steps.start, first + steps.stop) for steps, _, _ in layout.groups
         ]
-        self.repeats = np.ones(n_sequences)
-        if source.weighted:
-            self.repeats[:] = source.columns["sample_weight"][first + layout.bounds[:-1]]
         self.log_likelihoods = np.zeros(n_sequences)  # less each step's best score
+        weights = source.columns.get("sample_weight")
+        self.repeats = np.empty(n_sequences)
+        self.repeats[:] = 1 if weights is None else weights[first + layout.bounds[:-1]]
         self.unsafe = np.zeros(n_sequences, np.int64)
-        self.any_unsafe = False
         self.best_scores: list[float] = []
 
     @property
     def values(self) -> np.ndarray:
-        """After `backward`, each step's posterior probabilities."""
+        """After `smooth`, each step's posterior probabilities."""
         return self.cells[:, : self.packed.k]
 
     def totals(self) -> Iterator[float]:
@@ -128,29 +133,37 @@ class Lattice:
 
     def forward(self) -> None:
         self._emit_into(self.cells, markov.exponentiate)
-        self._run(markov.forward, self.packed.linear)
-        self.any_unsafe = bool(np.count_nonzero(self.unsafe))
-        if self.any_unsafe:
-            gaps = aligned(*self.cells.shape)
-            self._emit_into(gaps)
-            self.log_likelihoods[self.unsafe > 0] = 0
-            self._run(markov_logs.forward, {**self.packed.logarithms, "gaps": gaps}, _EXPONENTIAL)
+        self._run(markov.forward, None, self.packed.linear, 1)
+        if np.count_nonzero(self.unsafe):
+            self._run(markov_logs.forward, None, self._in_logarithms(), _EXPONENTIAL)
 
-    def backward(self) -> list[Chain]:
-        """Each group's expected starts and transitions."""
-        flows = self._flows(markov.backward, self.packed.linear, 3) * self.packed.chain.transitions
-        if self.any_unsafe:
-            flows += self._flows(markov_logs.backward, self.packed.logarithms, 2 * _EXPONENTIAL)
+    def smooth(self) -> None:
+        """Forward, and back again."""
+        self._emit_into(self.cells, markov.exponentiate)
+        flows = self._flows(markov, self.packed.linear, 4) * self.packed.chain.transitions
+        if np.count_nonzero(self.unsafe):
+            flows += self._flows(markov_logs, self._in_logarithms(), 3 * _EXPONENTIAL)
+        self.flows = flows
+
+    def counts(self) -> list[Chain]:
+        """After `smooth`, each group's expected starts and transitions."""
         starts = self.values[self.layout.bounds[:-1]] * self.repeats[:, None]
         return [
-            Chain(starts[group.sequences].sum(axis=0), flows[group.pieces].sum(axis=0))
+            Chain(starts[group.sequences].sum(axis=0), self.flows[group.pieces].sum(axis=0))
             for group in self.layout.groups
         ]
 
     def viterbi(self, path: np.ndarray) -> None:
         self._emit_into(self.cells)
         operands = {**self.packed.logarithms, "scratch": self._for_each_piece(2), "path": path}
-        self._run(markov_paths.viterbi, operands, 3, shortest_window=_PIECE_STEPS)
+        self._run(markov_paths.viterbi, None, operands, 3, shortest_window=_PIECE_STEPS)
+
+    def _in_logarithms(self) -> dict[str, Any]:
+        """Operands for starting the unsafe sequences again."""
+        gaps = aligned(*self.cells.shape)
+        self._emit_into(gaps)
+        self.log_likelihoods[self.unsafe > 0] = 0
+        return {**self.packed.logarithms, "gaps": gaps}
 
     def _emit_into(self, cells: np.ndarray, *stages: Stage) -> None:
         size = max(1, _EMISSION_BYTES // cells[0].nbytes)
@@ -165,20 +178,20 @@ class Lattice:
     def _for_each_piece(self, n_rows: int) -> np.ndarray:
         return matrix(n_rows * (len(self.layout.pieces) - 1), self.packed.width)
 
-    def _flows(self, stage: Stage, operands: dict[str, Any], cost: int) -> np.ndarray:
+    def _flows(self, kernels: ModuleType, operands: dict[str, Any], cost: int) -> np.ndarray:
         k = self.packed.k
         flows = self._for_each_piece(round_up(k))
         flows[:] = 0
         more = {"flows": flows, "scratch": self._for_each_piece(2), "repeats": self.repeats}
-        self._run(stage, operands | more, cost, order=-1)
+        self._run(kernels.forward, kernels.backward, operands | more, cost)
         return flows.reshape(-1, round_up(k), self.packed.width)[:, :k, :k]
 
     def _run(
         self,
-        stage: Stage,
+        forward: Stage,
+        backward: Stage | None,
         operands: dict[str, Any],
-        cost: int = 1,
-        order: int = 1,
+        cost: int,
         shortest_window: int = 1,
     ) -> None:
         """``cost`` is the work for each pair of states in a step."""
@@ -194,6 +207,11 @@ class Lattice:
             "tile_rows": 1,  # a row of this sweep is a piece
         }
         piece_work = step_work * min(len(self.cells) / n_pieces, max(size, _PIECE_STEPS))
-        for first in range(0, layout.longest, size)[::order]:
+        firsts = range(0, layout.longest, size)
+        calls: list[tuple[int, tuple[Stage, ...]]] = [(first, (forward,)) for first in firsts]
+        if backward is not None:  # it turns round in the last window, while that is in the cache
+            calls[-1] = firsts[-1], (forward, backward)
+            calls += [(first, (backward,)) for first in firsts[-2::-1]]
+        for first, stages in calls:
             operands["window"] = np.array([first, first + size], np.int64)
-            sweep((stage,), operands, n_pieces, FLOAT64, piece_work)
+            sweep(stages, operands, n_pieces, FLOAT64, piece_work)

@@ -79,13 +79,13 @@ class HiddenMarkov:
         # Only missing cells need the density again, which fills them in.
         stages = (*(plan.density if missing else ()), *_POSTERIORS, *plan.accumulate)
         for lattice in lattices(source, chain, functools.partial(self._emit, plan, missing)):
-            lattice.forward()
+            lattice.smooth()
             totals = _require_possible(lattice)
             for batch, group, total, counts in zip(
                 lattice.batches,
                 lattice.layout.groups,
                 totals,
-                lattice.backward(),
+                lattice.counts(),
                 strict=True,
             ):
                 posteriors = {"posteriors": lattice.values[group.steps]}
@@ -141,9 +141,8 @@ class HiddenMarkov:
         totals: list[float] = []
         out = np.empty((source.n_rows, len(params.chain.initial)))
         for lattice in self._unchecked(params, source):
-            lattice.forward()
+            lattice.smooth()
             totals += _require_possible(lattice)
-            lattice.backward()
             out[lattice.steps] = lattice.values
         return sum(totals), out
 
