@@ -1,5 +1,7 @@
 """The time of one EM pass, beside other libraries and the machine's multiply-add limit."""
 
+import math
+import multiprocessing
 from functools import partial
 
 import numpy as np
@@ -22,12 +24,28 @@ OPTIONS = {
         "help": "rows of the table to measure (default: all)",
     }
 }
+_PEER_SECONDS = 90
 
 
 def multiply_adds_per_second() -> float:
     size = 3000
     A, B, product = np.random.default_rng(0).normal(size=(3, size, size))
     return size**3 / best_seconds(lambda: np.matmul(A, B, out=product))
+
+
+def _peer_seconds(name: str, workload: Workload) -> float:
+    fit = partial(peers.INSTALLED[name], *workload.prepare("float32"))
+    fit(1)  # imports
+    return seconds_per_pass(fit, repeats=2)
+
+
+def _apart(name: str, workload: Workload) -> float:
+    """A peer's time, in a process of its own. NaN if it hangs."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        try:
+            return pool.apply_async(_peer_seconds, (name, workload)).get(_PEER_SECONDS)
+        except multiprocessing.TimeoutError:
+            return math.nan
 
 
 def _measure(workload: Workload, peak_rate: float) -> dict[str, float]:
@@ -45,8 +63,7 @@ def _measure(workload: Workload, peak_rate: float) -> dict[str, float]:
     with threadpool_limits(1, user_api="blas"):
         one_blas_thread = seconds_per_pass(sklearn, repeats=2)
     seconds["scikit-learn"] = min(one_blas_thread, seconds_per_pass(sklearn, repeats=2))
-    for name, fit in peers.INSTALLED.items():
-        seconds[f"{name}, float32"] = seconds_per_pass(partial(fit, *single_precision), repeats=1)
+    seconds |= {f"{name}, float32": _apart(name, workload) for name in peers.INSTALLED}
     seconds["Limit"] = len(X) * workload.multiply_adds_per_row / peak_rate
     return seconds
 
@@ -81,12 +98,14 @@ def run(workloads: list[int]) -> Report:
     results = {name: _measure(PASSES[name], peak_rate) for name in names}
     rows = [
         {"Workload": name, "Speed-up": ratio(seconds["scikit-learn"] / seconds["fastem"])}
-        | {column: figures(1e3 * value) for column, value in seconds.items()}
+        | {"Of the limit": f"{seconds['Limit'] / seconds['fastem']:.0%}"}
+        | {column: "" if math.isnan(s) else figures(1e3 * s) for column, s in seconds.items()}
         for name, seconds in results.items()
     ]
     caption = (
         "Milliseconds a pass, in float64 and on all cores unless marked. The speed-up is over "
         "scikit-learn, which has the better of one and all BLAS threads. The limit is a pass's "
         f"multiply-adds at the rate of a large `dgemm`, {2e-9 * peak_rate:.0f} GFLOP/s in this run."
+        f" A blank is a peer that had not finished after {_PEER_SECONDS} s."
     )
     return Report(rows, caption, _chart(results), list(peers.INSTALLED))
