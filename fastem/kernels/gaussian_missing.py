@@ -173,13 +173,18 @@ def solve_missing(
             scores[c, t] = 0.0
     while first < end:
         m = _row_length(gap, first)
-        stop = first + m if m <= 2 else _run_end(gap, first, m)
         # With a constant for the commonest sizes, their loops unroll.
         if m == 1:
+            stop = first + 1
             _solve_rows(x, mean, precision, gap, first, stop, np.int64(1), fill, scratch, scores)
         elif m == 2:
+            stop = first + 2
             _solve_rows(x, mean, precision, gap, first, stop, np.int64(2), fill, scratch, scores)
+        elif m == 3:
+            stop = first + 3
+            _solve_rows(x, mean, precision, gap, first, stop, np.int64(3), fill, scratch, scores)
         else:
+            stop = _run_end(gap, first, m)
             _solve_rows(x, mean, precision, gap, first, stop, m, fill, scratch, scores)
         first = stop
 
@@ -276,11 +281,13 @@ def add_uncertainty(
     first, precision = 0, vectors(precisions, 1)
     while first < gap[0]:
         m = _row_length(gap, first)
-        stop = first + m if m <= 2 else _run_end(gap, first, m)
+        stop = first + m if m <= 3 else _run_end(gap, first, m)
         if m == 1:
-            _add_rows(precision, d, gap, first, stop, np.int64(1), scores, scratch, sums)
+            _add_rows(precision, d, gap, first, first + 1, np.int64(1), scores, scratch, sums)
         elif m == 2:
-            _add_rows(precision, d, gap, first, stop, np.int64(2), scores, scratch, sums)
+            _add_rows(precision, d, gap, first, first + 2, np.int64(2), scores, scratch, sums)
+        elif m == 3:
+            _add_rows(precision, d, gap, first, first + 3, np.int64(3), scores, scratch, sums)
         else:
             _add_rows(precision, d, gap, first, stop, m, scores, scratch, sums)
         first = stop
