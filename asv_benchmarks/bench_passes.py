@@ -17,6 +17,10 @@ class Passes:
         self.fit = partial(fit_passes, GaussianMixture, *PASSES[workload].prepare(precision))
         self.fit(1)  # compiles
 
+    def time_ten_passes(self, *_: str) -> None:
+        """With repeats, by which asv tells a slowdown from noise."""
+        self.fit(10)
+
     @unit("seconds")
     def track_time_per_pass(self, *_: str) -> float:
         return seconds_per_pass(self.fit)

@@ -12,8 +12,8 @@ from .report import Report, progress
 _ROOT = Path(__file__).resolve().parents[2]
 _FILE = "fastem/families/gaussian/plans.py"
 _SOUND = "(gaussian_full.density_stage(d),)"
-_BENCHMARKS = r"Passes.track_time_per_pass.*500,000.*float64"
-_FACTOR = "1.2"
+_BENCHMARKS = r"Passes.time_ten_passes.*500,000.*float64"
+_FACTOR = "1.1"
 
 
 def _plant(clone: Path) -> None:
@@ -40,7 +40,7 @@ def run() -> Report:
         progress("both commits, in an environment that asv builds")
         asv("machine", "--yes").check_returncode()
         options = "--factor", _FACTOR, "--no-only-changed", "--bench", _BENCHMARKS
-        result = asv("continuous", *options, "HEAD~", "HEAD")
+        result = asv("continuous", "--attribute", "rounds=4", *options, "HEAD~", "HEAD")
 
     table = [line.split("|")[1:-1] for line in result.stdout.splitlines() if line.startswith("|")]
     rows = [
@@ -57,7 +57,7 @@ def run() -> Report:
     if not rows:
         raise RuntimeError(f"asv compared nothing:\n{result.stdout}")
     caption = (
-        "A pass, before and after a commit that computes each full-covariance density twice and"
+        "A fit of ten passes, before and after a commit that computes each full-covariance density twice and"
         f" leaves the diagonal ones alone. `asv continuous --factor {_FACTOR}` exited with status"
         f" {result.returncode}."
     )

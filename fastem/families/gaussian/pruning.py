@@ -87,7 +87,7 @@ def _with_bounds(gaussians: Gaussians, shares: np.ndarray, plan: Plan) -> Plan:
     if cost(np.einsum("lcj,lcj,cj->lc", apart, apart, precisions)) > _WORTHWHILE:
         return plan
     bounds = gaussian_sparse.pair_bounds(means, operands["factors"])
-    if cost(bounds[:, :, d] ** 2) > _WORTHWHILE:
+    if (expected := cost(bounds[:, :, d] ** 2)) > _WORTHWHILE:
         return plan
     # The leader is the nearest mean, with each column in units of its usual spread.
     centre = means.mean(axis=0)
@@ -100,8 +100,9 @@ def _with_bounds(gaussians: Gaussians, shares: np.ndarray, plan: Plan) -> Plan:
         "work": 2 * d,
         "tile_rows": tile_rows,
     }
+    density = (*_LEADERS, gaussian_sparse.pruned_density)
     return plan._replace(
-        density=(*_LEADERS, gaussian_sparse.pruned_density), operands=operands | more
+        density=density, operands=operands | more, row_work=plan.row_work * expected
     )
 
 

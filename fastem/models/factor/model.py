@@ -54,7 +54,8 @@ class FactorModel:
         """Regress each column on the factors, and then make those standard normal again."""
         seconds, crosses, squares, shares, overall, _ = statistics
         if seconds.ndim == 2:
-            slopes = lapack.dgesv(seconds, crosses.T)[2].T
+            # It is near I. Solving for all d columns would wake a second pool of BLAS threads.
+            slopes = crosses @ lapack.dgesv(seconds, np.eye(len(seconds)))[2]
         else:
             slopes = np.linalg.solve(seconds, crosses[:, :, None])[:, :, 0]
         noise = squares - np.einsum("ja,ja->j", slopes, crosses)
