@@ -4,7 +4,7 @@ from functools import partial
 
 from fastem import GaussianMixture
 
-from .measure import peak_bytes, seconds_per_pass
+from .measure import let_threads_idle, peak_bytes, seconds_per_pass
 from .units import NEGATIVE_LOG_LIKELIHOOD, unit
 from .workloads import HUGE, PASSES, PRECISIONS, fit_passes
 
@@ -15,6 +15,7 @@ class Passes:
 
     def setup(self, workload: str, precision: str) -> None:
         self.fit = partial(fit_passes, GaussianMixture, *PASSES[workload].prepare(precision))
+        let_threads_idle()  # making the data woke the BLAS
         self.fit(1)  # compiles
 
     def time_ten_passes(self, *_: str) -> None:

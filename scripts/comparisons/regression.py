@@ -57,8 +57,8 @@ def run() -> Report:
     if not rows:
         raise RuntimeError(f"asv compared nothing:\n{result.stdout}")
     caption = (
-        "A fit of ten passes, before and after a commit that computes each full-covariance density twice and"
-        f" leaves the diagonal ones alone. `asv continuous --factor {_FACTOR}` exited with status"
-        f" {result.returncode}."
+        "A fit of ten passes, before and after a commit that computes each full-covariance density"
+        f" twice and leaves the diagonal ones alone. `asv continuous --factor {_FACTOR}` exited"
+        f" with status {result.returncode}."
     )
     return Report(rows, caption)
