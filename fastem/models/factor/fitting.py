@@ -133,7 +133,7 @@ class Problem:
         """Whether a run has come to the noise at which an earlier one ended."""
         assert run.step is not None
         apart = np.abs(np.array(ends) - run.step.point.params.noise)
-        return True in (apart <= _SAME_NOISE * self.model.variances).all(axis=1).tolist()
+        return bool((apart <= _SAME_NOISE * self.model.variances).all(axis=1).any())
 
     def _rounding(self, run: Run) -> float:
         return 10 * self.model.rounding(run.params)
