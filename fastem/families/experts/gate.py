@@ -12,6 +12,7 @@ from fastem.families.base import Plan, Sums, packed_places
 from fastem.families.experts import values
 from fastem.families.experts.family import ExpertFamily
 from fastem.families.experts.values import Experts, Regressions, row_dots
+from fastem.families.gaussian.moments import second_moments
 from fastem.kernels import assignment, experts, gaussian_full, products, transfer
 from fastem.kernels.cholesky import factorise
 from fastem.kernels.machine import round_up
@@ -209,8 +210,8 @@ def _pooled(counts: np.ndarray, fits: Any, between: float) -> tuple[np.ndarray, 
 
 def _curvature(rivalries: np.ndarray, moments: np.ndarray, k: int, p: int) -> np.ndarray:
     """Σ (e_c - e_e)(e_c - e_e)ᵀ ⊗ Σ_t w·π_c·π_e·u·uᵀ over pairs of experts, where u = [1, x]."""
-    squares, lower = np.empty((len(rivalries), p + 1, p + 1)), moments[:, :p, :p]
-    squares[:, 1:, 1:] = np.where(np.tri(p, dtype=bool), lower, lower.swapaxes(1, 2))
+    squares = np.empty((len(rivalries), p + 1, p + 1))
+    squares[:, 1:, 1:] = second_moments(moments, p)
     squares[:, 0, 1:] = squares[:, 1:, 0] = moments[:, -1, :p]
     squares[:, 0, 0] = rivalries
     blocks, own = -squares[packed_places(k, -1)[1:]], np.arange(k - 1)

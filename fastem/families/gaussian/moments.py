@@ -59,8 +59,14 @@ def sums_about(batch: Batch, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return sums["moments"], sums["total_weight"]
 
 
+def second_moments(sums: np.ndarray, d: int) -> np.ndarray:
+    """Σ r·z·zᵀ in full, (k, d, d), from sums that hold only its lower triangle."""
+    lower = sums[:, :d, :d]
+    return np.where(np.tri(d, dtype=bool), lower, lower.swapaxes(1, 2))
+
+
 def gram(rows: np.ndarray) -> np.ndarray:
     """rowsᵀ·rows, on the sweep's threads."""
     d = rows.shape[1]
-    lower = sums_about(Batch({"X": rows}), np.zeros((1, d)))[0][0, :d, :d]
-    return np.where(np.tri(d, dtype=bool), lower, lower.T)
+    sums, _ = sums_about(Batch({"X": rows}), np.zeros((1, d)))
+    return np.asarray(second_moments(sums, d)[0])

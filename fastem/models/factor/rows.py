@@ -14,14 +14,11 @@ from fastem.kernels.assignment import count, total_weight
 from fastem.kernels.elementary import LOG_2PI
 from fastem.kernels.machine import round_up
 from fastem.kernels.products import affine, centre, cross_products
-from fastem.kernels.stage import Stage
-from fastem.kernels.survey import ignore_blank_rows
 from fastem.kernels.sweep import sweep
 from fastem.models.factor.values import Factors, FactorStatistics
+from fastem.models.mixture import Stages, weight_stages
 from fastem.products import dot
 from fastem.sources import Batch, Source
-
-Stages = tuple[Stage, ...]
 
 _PROJECT = affine().using(x="centred", slopes="gains", offsets="zeros", scores="factors")
 _FIT = affine().using(x="factors", slopes="loadings", offsets="zeros", scores="fitted")
@@ -98,8 +95,7 @@ def _sweep(operands: dict[str, Any], last: Stages, weighted: bool, batch: Batch)
     missing, d, q = "system" in operands, operands["x"], operands["factors"]
     stages = (
         transfer.load,
-        *transfer.load_weights(weighted and "sample_weight" in batch.columns),
-        *(ignore_blank_rows,) * missing,
+        *weight_stages(weighted and "sample_weight" in batch.columns, missing),
         total_weight,
         *(_INCOMPLETE if missing else _COMPLETE),
         *last,
@@ -177,10 +173,8 @@ def _transform(params: Factors, batch: Batch, out: np.ndarray) -> None:
     slopes = dot(rotation.T * (strengths * params.uncertainty), (directions / params.deviations).T)
     operands = {"X": batch.X, "x": d, "origin": params.mean, "slopes": slopes, "scores": q}
     operands |= {"offsets": np.zeros(q), "size": (1,), "out": out}
-    if (
-        not sweep(_TRANSFORM, operands, len(out), FLOAT64, d * (q + 8))["size"][0]
-        < LARGEST_VALUE**2
-    ):
+    (size,) = sweep(_TRANSFORM, operands, len(out), FLOAT64, d * (q + 8))["size"]
+    if not size < LARGEST_VALUE**2:
         _score(params, _WRITE_FACTORS, batch, out, missing=has_missing(batch))
 
 
