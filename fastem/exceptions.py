@@ -2,7 +2,7 @@
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 # Set while fastem fits models that the user never sees. Unlike a warnings filter, it touches no
 # other thread.
@@ -16,6 +16,14 @@ def quiet() -> Iterator[None]:
         yield
     finally:
         quietly.reset(token)
+
+
+def listed(items: Iterable[object], most: int = 4) -> str:
+    """For a message: "a, b, c, d and 2 more"."""
+    *others, last = words = [str(item) for item in items]
+    if len(words) > most:
+        others, last = words[:most], f"{len(words) - most} more"
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 class FitError(ValueError):
@@ -39,3 +47,7 @@ class ObjectiveFellError(RuntimeError):
 
 class InformationWarning(UserWarning):
     """Some standard errors do not exist, or are not those of the fitted parameters."""
+
+
+class SelectionWarning(UserWarning):
+    """The candidates that `select` tried may not include a good model."""

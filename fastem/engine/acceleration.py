@@ -7,7 +7,6 @@ used by its magnitude, so a step leaves a saddle where textbook Anderson would h
 
 import bisect
 import math
-from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +15,8 @@ from scipy.linalg import lapack
 
 from fastem.engine.model import Model, Point
 from fastem.engine.run import Step
+from fastem.engine.schemes import plain_step
+from fastem.engine.stopping import Outlook, n_observations
 from fastem.exceptions import FitError
 from fastem.products import dot
 from fastem.sources import Source
@@ -26,13 +27,9 @@ _LEAST_DAMPING_AFTER_FAILURE = 1e-3
 _BACKTRACKS = 3
 _INDEPENDENT = 1e-8  # squared length left of a unit step, once the others are projected out
 _METRIC_GAIN = 0.01  # the metric is renewed when the objective has moved this far
-_FLATTEST = 1e-4  # the curvature assumed where none, or a negative one, was seen
-_UNEXPLORED = 0.05  # the curvature assumed outside the span of the steps
-_WITNESSES = 3  # passes that must agree that little remains
-# Steps stay long where parameters grow without bound, as a gate that separates its experts does.
-# So little is expected, too, once many passes have gained little.
-_LEVEL_PASSES, _LEVEL_CAUTION = 20, 5
-_NOISE = 1e-6  # a plain step can lose this much to float32
+_FLATTEST = 1e-4  # see `flattest_curvature`
+UNEXPLORED = 0.05  # the curvature assumed outside the span of the steps, unless less was seen
+_CONFIRMATIONS = 3
 
 
 class Secants:
@@ -41,6 +38,7 @@ class Secants:
     def __init__(self) -> None:
         self.damping = _FIRST_DAMPING
         self.position: np.ndarray | None = None  # the vector of the latest M-step
+        self.least_curvature = 1.0  # that any step has shown
         self._count = 0
         # For each secant: its scaled step, the scaled change of the EM step, and their plain sum.
         self._vectors = np.empty((_MEMORY, 3, 0))
@@ -68,12 +66,12 @@ class Secants:
         self._count = min(self._count, int(keep_latest))
 
     def extrapolate(
-        self, residual: np.ndarray, scales: np.ndarray
+        self, residual: np.ndarray, scales: np.ndarray, flattest: float
     ) -> tuple[np.ndarray | None, float, float]:
         """What to add to the EM step ``residual``, and the remaining gain: likely and at worst."""
         gradient = residual * scales
         squared = float(dot(gradient, gradient))
-        at_worst = squared / (2 * _FLATTEST)
+        at_worst = squared / (2 * flattest)
         if not (size := min(self._count, _MEMORY)):
             return None, at_worst, at_worst
         lengths, axes, _ = lapack.dsyev(self._products[:size, :size, 0])
@@ -85,17 +83,24 @@ class Secants:
             return None, at_worst, at_worst
         directions = basis.dot(right.T)
         slopes = dot(self._vectors[:size, 0], gradient).dot(directions).tolist()
-        remaining, newton = squared / _UNEXPLORED, []
+        self.least_curvature = min(self.least_curvature, magnitudes.item(-1))
+        unexplored = max(min(UNEXPLORED, self.least_curvature), flattest)
+        remaining, newton = squared / unexplored, []
         for slope, magnitude, sign in zip(
             slopes, magnitudes.tolist(), right.dot(left).diagonal().tolist(), strict=True
         ):
-            remaining += slope * slope * (1 / max(-sign * magnitude, _FLATTEST) - 1 / _UNEXPLORED)
+            remaining += slope * slope * (1 / max(-sign * magnitude, flattest) - 1 / unexplored)
             newton.append(slope * (1 + self.damping) / (magnitude + self.damping))
         return (
             dot(directions.dot(newton), self._vectors[:size, 2]),
             max(remaining, squared) / 2,
             at_worst,
         )
+
+
+def flattest_curvature(source: Source) -> float:
+    """What is assumed where none, or a negative one, was seen: at most one row's share."""
+    return min(_FLATTEST, 1 / n_observations(source))
 
 
 def accelerated(
@@ -106,67 +111,68 @@ def accelerated(
     point, position = Point.at(model, params, source), secants.position
     if position is None:
         yield Step(point)
-        position, point = model.encode(point.statistics, params), _plain_step(point, source)
-    image = secants.position = model.encode(point.statistics, point.params)
-    estimates: deque[float] = deque([math.inf], _WITNESSES)
-    objectives: deque[float] = deque([-math.inf, *[point.objective] * _WITNESSES], _LEVEL_PASSES)
+        point, position = _plain_step(point, source)
+    image = secants.position = point.image
+    outlook, flattest = Outlook(point.objective, _CONFIRMATIONS), flattest_curvature(source)
     scales, measured_at = model.metric(point.statistics, point.params), point.objective
     while True:
         residual = image - position
-        extra, estimate, at_worst = secants.extrapolate(residual, scales)
-        estimates.append(estimate)
-        likely = max(*estimates, objectives[-1] - objectives[-1 - _WITNESSES])
-        level = _LEVEL_CAUTION * (objectives[-1] - objectives[0])
-        yield Step(point, min(at_worst, likely, level), secants)
+        extra, estimate, at_worst = secants.extrapolate(residual, scales, flattest)
+        remaining = min(at_worst, outlook.remaining(point.objective, estimate))
+        yield Step(point, remaining, secants, point.is_short)
 
         target, proposal = _propose(point, image, extra, secants)
-        trial = _plain_step(point, source) if proposal is None else _try(model, proposal, source)
+        if proposal is None:
+            trial, target = _plain_step(point, source)
+        else:
+            trial = attempt(model, proposal, source)
         if trial is not None and (proposal is None or trial.objective >= point.objective):
             if proposal is not None:
                 secants.damping /= 2
-            image = secants.position = model.encode(trial.statistics, trial.params)
+            image = secants.position = trial.image
             point = trial
             if point.objective - measured_at > _METRIC_GAIN:
                 scales, measured_at = model.metric(point.statistics, point.params), point.objective
-            secants.add(target - position, image - target - residual, scales)
+            if not point.is_short:
+                secants.add(target - position, image - target - residual, scales)
             position = target
         else:
             secants.damping = min(max(4 * secants.damping, _LEAST_DAMPING_AFTER_FAILURE), 1)
             secants.forget(keep_latest=secants.damping < 1)
             if trial is not None and secants.damping < 1:  # even a failure shows the curvature
-                missed = model.encode(trial.statistics, trial.params) - target
-                secants.add(target - position, missed - residual, scales)
-        objectives.append(point.objective)
+                secants.add(target - position, trial.image - target - residual, scales)
 
 
-def _plain_step(point: Point, source: Source) -> Point:
-    after = Point.at(point.model, point.successor, source)
-    if 0 < point.objective - after.objective < _NOISE * (1 + abs(point.objective)):
-        after.objective = point.objective
-    return after
+def _plain_step(point: Point, source: Source) -> tuple[Any, np.ndarray]:
+    return plain_step(point, source, never_lower=True), point.image
 
 
-def _try(model: Model, params: Any, source: Source) -> Point | None:
+def attempt(model: Model, params: Any, source: Source) -> Point | None:
     try:
         return Point.at(model, params, source)
     except FitError:
         return None
 
 
+def decoded(point: Point, vector: np.ndarray) -> Any:
+    """The parameters for a vector near a point's, or None if they are invalid or collapse."""
+    model = point.model
+    try:
+        with np.errstate(all="ignore"):
+            params = model.decode(vector, point.statistics, point.params)
+    except FitError:
+        return None
+    return params if model.n_flaws(params) <= model.n_flaws(point.params) else None
+
+
 def _propose(
     point: Point, image: np.ndarray, extra: np.ndarray | None, secants: Secants
 ) -> tuple[np.ndarray, Any]:
     """The vector and parameters of a valid extrapolation, or the plain step's vector and None."""
-    model = point.model
     for _ in range(0 if extra is None else _BACKTRACKS):
         assert extra is not None
-        try:
-            with np.errstate(all="ignore"):
-                params = model.decode(image + extra, point.statistics, point.params)
-            if model.n_flaws(params) <= model.n_flaws(point.params):
-                return image + extra, params
-        except FitError:
-            pass
+        if (params := decoded(point, target := image + extra)) is not None:
+            return target, params
         extra = extra / 2
         secants.damping = min(2 * secants.damping, 1)
     return image, None

@@ -26,7 +26,10 @@ class Model(Protocol):
         """The next parameters."""
 
     def n_flaws(self, params: Any) -> int:
-        """How many parts of the model are degenerate. Fewer always beats a higher objective."""
+        """How many parts of the model are degenerate. No extrapolation may add one."""
+
+    def shortened(self, before: Any, after: Any) -> Any:
+        """The M-step with its inexact part cut by half, or None if it has no such part."""
 
     def is_near_symmetry(self, statistics: Any, params: Any) -> bool:
         """Whether two parts are almost alike. EM leaves such a saddle too slowly to be seen."""
@@ -55,6 +58,8 @@ class Point:
     statistics: Any
     objective: float
     _successor: Any = None
+    is_short: bool = False  # the step to it was held back, so a small gain is no sign of the top
+    _image: np.ndarray | None = None
 
     @classmethod
     def at(cls, model: Model, params: Any, source: Source, key: int = 0) -> "Point":
@@ -66,3 +71,10 @@ class Point:
         if self._successor is None:
             self._successor = self.model.m_step(self.statistics, self.params)
         return self._successor
+
+    @property
+    def image(self) -> np.ndarray:
+        """The vector that stands for `successor`."""
+        if self._image is None:
+            self._image = self.model.encode(self.statistics, self.params)
+        return self._image

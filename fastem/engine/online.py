@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fastem.engine.acceleration import accelerated
 from fastem.engine.model import NothingObservedError, OnlineModel, Point
+from fastem.engine.newton import adaptive
 from fastem.engine.run import Step
 from fastem.sources import ArraySource, Batch, Random, Source
 
@@ -120,4 +120,4 @@ def online(
         params, span = point.successor, _GROWTH * learner.span()
         # Once the start is forgotten, an even average counts each row once and has no noise.
         learner = Learner(model, params, Memory(None, 0, 0), unit, source, 1, span)
-    yield from accelerated(model, source, params)
+    yield from adaptive(model, source, params)

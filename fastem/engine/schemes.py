@@ -11,12 +11,35 @@ from fastem.engine.model import Model, Point
 from fastem.engine.run import Step
 from fastem.sources import Source
 
+FLOAT32_NOISE = 1e-6  # of the objective
+_ROUNDING = 1e-13
+_HALVINGS = 30
+
 
 def plain(model: Model, source: Source, params: Any) -> Iterator[Step]:
+    point = Point.at(model, params, source)
     while True:
-        point = Point.at(model, params, source)
-        yield Step(point)
-        params = point.successor
+        yield Step(point, is_short=point.is_short)
+        point = plain_step(point, source)
+
+
+def plain_step(point: Point, source: Source, never_lower: bool = False) -> Point:
+    """One EM step. An M-step that is only Newton's is cut back until it gains.
+
+    ``never_lower`` hides a loss that is only rounding.
+    """
+    model, size = point.model, 1 + abs(point.objective)
+    after = Point.at(model, point.successor, source)
+    for _ in range(_HALVINGS):
+        if after.objective >= point.objective - _ROUNDING * size:
+            break
+        if (shorter := model.shortened(point.params, after.params)) is None:
+            break
+        after = Point.at(model, shorter, source)
+        after.is_short = True
+    if never_lower and 0 < point.objective - after.objective < FLOAT32_NOISE * size:
+        after.objective = point.objective
+    return after
 
 
 _BURN_IN_WINDOW = 10

@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastem.engine import online, schemes
 from fastem.engine.acceleration import accelerated
-from fastem.engine.run import HISTORY_NEEDED, Run, Scheme, last_step_below, remaining_gain_below
-from fastem.engine.search import Schedule
+from fastem.engine.run import Run, Schedule, Scheme
+from fastem.engine.stopping import HISTORY_NEEDED, last_step_below, remaining_gain_below
 from fastem.estimators import arguments
 from fastem.estimators.arguments import is_auto
 from fastem.exceptions import quietly
@@ -23,14 +23,13 @@ from fastem.kernels import threads
 from fastem.models.starts import draw_key
 from fastem.sources import Random
 
-AUTO_TOL = 1e-5  # of the gain that remains, per unit of weight
 _UNCHANGED = 1e-13  # hard EM ends when no label changes
 
 Callback = Callable[[Any], Any]
 
 
 class CollapseWarning(ConvergenceWarning):
-    """A fitted variance rests on its floor, so the likelihood says little about the fit."""
+    """Part of a fit is degenerate: collapsed, empty, a copy of another, or without a maximum."""
 
 
 def public(cls: Any) -> Any:
@@ -120,12 +119,13 @@ class EMEstimator(BaseEstimator):
         scheme: Scheme,
         snapshot: Callable[[Run], Any],
         callback: Callback | None,
+        auto_tol: float,
         unit: float = 1,
     ) -> Iterator[Schedule]:
         """``unit`` turns the engine's objective, per unit of weight, into the public one."""
         arguments.require(callback is None or callable(callback), "callback", "callable", callback)
         if self.algorithm == "stochastic" or (is_auto(self.tol) and self.algorithm != "hard"):
-            rule = remaining_gain_below(AUTO_TOL)
+            rule = remaining_gain_below(auto_tol)
         else:
             rule = last_step_below(_UNCHANGED if is_auto(self.tol) else float(self.tol) / unit)
         if not (self.verbose or callback):
@@ -167,12 +167,5 @@ class EMEstimator(BaseEstimator):
                 ConvergenceWarning,
                 stacklevel=stacklevel + 1,
             )
-        if np.count_nonzero(collapsed := getattr(self, "collapsed_", False)):
-            warnings.warn(
-                f"Component(s) {np.flatnonzero(collapsed).tolist()} collapsed: each fits its rows"
-                " exactly in some direction, so its variance there rests on the floor. The data may"
-                " hold repeated or clipped values, or too few rows for this many components. See"
-                " collapsed_.",
-                CollapseWarning,
-                stacklevel=stacklevel + 1,
-            )
+        for flaw in getattr(self, "_flaws", ()):
+            warnings.warn(flaw, CollapseWarning, stacklevel=stacklevel + 1)

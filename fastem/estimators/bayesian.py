@@ -77,7 +77,6 @@ covariance_prior_
         *GaussianMixtureBase._DERIVED,
         *("weight_concentration_", "mean_precision_", "degrees_of_freedom_"),
     )
-    _MOVES = False
     _ALLOWS_NAN = False
 
     def __init__(
@@ -184,6 +183,9 @@ covariance_prior_
 
     def _given_start(self, family: GaussianFamily) -> GivenStart:
         return GivenStart({})
+
+    def _revived(self, memory: Any) -> Any:
+        return memory  # emptying is what the prior is for
 
     def _objective_unit(self, source: Source) -> float:
         return source.total_weight

@@ -1,13 +1,18 @@
 """What mixtures and hidden Markov models share: the search for a start, and going on from a fit."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from fastem.engine import schemes
 from fastem.engine.model import Model
-from fastem.engine.run import Run
-from fastem.engine.search import Explorer, Schedule, Search, best_of
+from fastem.engine.newton import adaptive
+from fastem.engine.run import Run, Schedule, Scheme
+from fastem.engine.search import Explorer, Search
 from fastem.estimators.arguments import is_auto
-from fastem.estimators.base import AUTO_TOL, EMEstimator
+from fastem.estimators.base import EMEstimator
+from fastem.inference import flaws
+from fastem.models import twins
+from fastem.models.mixture import Mixture, MixtureParameters
 from fastem.sources import Random, Source
 
 
@@ -27,33 +32,51 @@ class ComponentEstimator(EMEstimator):
         settled: bool,
         repair: bool,
         move: bool,
-        hurried: bool = False,
-        n_searches: int = 1,
     ) -> Run:
         """The best run from the explorer's starts. If ``settled``, its first is the only one."""
         settled = settled or self.max_iter == 0
         has_rivals = not settled and self.n_components > 1
         scheme = schemes.plain if self.algorithm in ("em", "hard") else self._accelerated()
 
-        def search(schedule: Schedule) -> Run:
-            search = Search(
-                model,
-                source,
-                explorer,
-                schedule,
-                rng,
-                scheme,
-                converge_on_samples=not settled
-                and is_auto(self.tol)
-                and self.algorithm != "online",
-                repair=repair and has_rivals,
-                hurried=hurried,
-            )
-            if not is_auto(self.n_init):
-                return search.restart(1 if settled else int(self.n_init))
-            return search.race(move) if has_rivals else search.restart(1)
+        search = Search(
+            model,
+            source,
+            explorer,
+            schedule,
+            rng,
+            scheme,
+            converge_on_samples=not settled and is_auto(self.tol) and self.algorithm != "online",
+            repair=repair and has_rivals,
+        )
+        if not is_auto(self.n_init):
+            return search.restart(1 if settled else int(self.n_init))
+        return search.race(move) if has_rivals else search.restart(1)
 
-        return best_of(n_searches, search, schedule, AUTO_TOL)
+    def _overriding(
+        self, given: Any, model: Mixture, source: Source, rng: Callable[[], Random]
+    ) -> Callable[[MixtureParameters], MixtureParameters]:
+        """Puts the given values into a start. By default, identical ones are then separated."""
+        is_placed = given.centres is not None or given.components is not None
+        may_part = is_placed and is_auto(self.tol) and self.max_iter and model.family.n_parameters
+        alike = twins.identical(given.fields.values(), self.n_components) if may_part else []
+
+        def override(params: MixtureParameters) -> MixtureParameters:
+            params = params._replace(components=params.components._replace(**given.fields))
+            return twins.separated(model, params, alike, source, rng()) if alike else params
+
+        return override
+
+    def _note_flaws(
+        self, run: Run, model: Any, params: Any, statistics: Any, more: Iterable[str] = ()
+    ) -> None:
+        """``params`` and ``statistics`` are those of the components, as a mixture."""
+        names = getattr(self, "feature_names_in_", range(run.source.n_columns))
+        columns = [f"column {name!r}" for name in names]
+        found = flaws.flaws(model, params, statistics, run.source, columns)
+        self._flaws = [*found, *more, *flaws.strays(run.n_strays)]
+
+    def _accelerated(self) -> Scheme:
+        return adaptive
 
     def _check_resumable(self, family: Any, source: Source) -> None:
         self._check_width(family, source)

@@ -14,7 +14,8 @@ from fastem import trees
 from fastem.engine import sampled, schemes
 from fastem.engine.acceleration import accelerated
 from fastem.engine.model import Point
-from fastem.engine.run import Rule, Run, Scheme, remaining_gain_below, stalled
+from fastem.engine.run import Rule, Run, Scheme
+from fastem.engine.stopping import remaining_gain_below, stalled
 from fastem.estimators import arguments, custom_data
 from fastem.estimators.arguments import is_auto
 from fastem.estimators.custom_result import EMResult, Progress

@@ -118,7 +118,11 @@ class _FactorEstimator(FittedFactors):
         model, q = problem.model, problem.n_factors
         scheme = functools.partial(guarded, self._scheme(rng, 0))
         with self._schedule(
-            scheme, lambda run: self._copy()._record(problem, run), callback, source.total_weight
+            scheme,
+            lambda run: self._copy()._record(problem, run),
+            callback,
+            problem.tol,
+            source.total_weight,
         ) as schedule:
             if is_auto(self.tol):
                 rule = problem.rule(given_start=start is not None or given is not None)

@@ -148,6 +148,12 @@ class FittedFactors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, EMEstimat
     def _assess(self, X: Any, sample_weight: Any = None) -> dict[str, float]:
         return criteria.facts(*self._totals(X, sample_weight))
 
+    def _discount(self, X: Any, sample_weight: Any = None) -> float:
+        return 0.0
+
+    def _held_out(self, X: Any, held: np.ndarray, sample_weight: Any) -> float:
+        return self._totals(X, held)[0]
+
     def _totals(self, X: Any, sample_weight: Any) -> tuple[float, int, float]:
         params, source = self._scorer(X, sample_weight)
         with self._team():

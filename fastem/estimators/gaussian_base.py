@@ -24,7 +24,6 @@ from fastem.sources import Batch, Source
 
 class GaussianMixtureBase(DensityMixture):
     _COVARIANCE_TYPES: ClassVar[tuple[str, ...]] = tuple(STRUCTURES)
-    _TINY = 600  # packages fit thousands of these, and a pass is then all overhead
     _PARAMETERS = ("weights_", "means_", "precisions_cholesky_")
     _DERIVED = (*DensityMixture._DERIVED, "covariances_", "precisions_")
 

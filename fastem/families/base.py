@@ -2,9 +2,10 @@
 
 import abc
 import functools
+import math
 import sys
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -20,6 +21,18 @@ EMPTY_SHARE = 1e-15
 ROW_OVERHEAD = 10  # multiply-adds a component, in a plan's work: half of the exponential
 
 Sums = dict[str, np.ndarray]
+
+
+class Recording(NamedTuple):
+    """What repeated values say of how the data were recorded."""
+
+    steps: np.ndarray | float = 0.0  # of each column; 0 for one that is continuous
+    n_independent: float = math.inf  # the rows, not counting copies
+
+    @property
+    def variances(self) -> np.ndarray:
+        """None counts as less than these: any less, and cutting a flag in two would gain."""
+        return np.asarray(np.square(self.steps) / 5)
 
 
 class Plan(NamedTuple):
@@ -47,7 +60,9 @@ class Family(abc.ABC):
     n_components: int
     averages_type: ClassVar[Any]
     scales: ClassVar[tuple[str, ...]] = ()  # the public names of parameters that scale the data
+    can_hide_most: ClassVar[bool] = False  # of a component's information, even with its rows known
     missing: bool = False  # whether the data have NaN cells
+    recording: Recording = Recording()
 
     @abc.abstractmethod
     def plan(
@@ -108,6 +123,34 @@ class Family(abc.ABC):
         """A mask of the components whose likelihood only a floor keeps finite, or False."""
         return False
 
+    def with_recording(self, found: Any, n_rows: int) -> Self:
+        """The family, knowing what `tempered` needs from the survey of ``n_rows`` rows."""
+        return self
+
+    def tempered(self, components: Any, rows: np.ndarray, by_chance: Any) -> Any:
+        """The components as wide as `families.claims` asks, or None if they already are."""
+        return None
+
+    def predictive(self, components: Any, rows: np.ndarray) -> Any:
+        """The components by which to score new rows, which may lie where no fitted row did."""
+        return self.tempered(components, rows, lambda: np.zeros(len(rows), bool)) or components
+
+    def describe_collapse(self, components: Any, c: int, columns: Sequence[str]) -> str:
+        """What the rows of a collapsed component have in common, to follow "its rows"."""
+        return "are fitted exactly"
+
+    def limits(self, components: Any) -> Iterator[tuple[int, str, Any]]:
+        """Where a bounded likelihood may rise without end: a component, how, and a far point."""
+        return iter(())
+
+    def has_spikes(self, components: Any) -> bool:
+        """Whether a component is narrower than the steps in which the data were recorded."""
+        return False
+
+    def without_spikes(self) -> Self:
+        """The family with its floor raised to those steps."""
+        return self
+
     def penalty(self, components: Any) -> float:
         """The log prior, up to a constant."""
         return 0.0
@@ -115,6 +158,16 @@ class Family(abc.ABC):
     def features(self, batch: Batch) -> np.ndarray:
         """Points (n, p) that lie close where rows are alike, with NaN for what is unknown."""
         return batch.X
+
+    @property
+    def feature_steps(self) -> np.ndarray | float:
+        """The steps in which each of the features was recorded, or 0."""
+        return self.recording.steps
+
+    @property
+    def fewest_rows(self) -> int:
+        """Twice the rows that determine a component."""
+        return 4
 
     def comparable(self, name: str, values: np.ndarray) -> np.ndarray:
         """A parameter's values (fits, k, m), on a scale where equal steps matter about equally."""

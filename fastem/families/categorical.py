@@ -66,6 +66,10 @@ class CategoricalFamily(DiscreteFamily):
     def n_free_means(self) -> int:
         return len(self.levels.slots) - self.n_columns
 
+    @property
+    def even_means(self) -> np.ndarray:
+        return np.asarray(1 / self.levels.sizes[self.levels.columns])
+
     def plan(
         self, components: Means, log_weights: np.ndarray, dtype: np.dtype, missing: bool
     ) -> Plan:

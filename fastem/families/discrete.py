@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from fastem.families import claims
 from fastem.families.base import Family, average, blend_share, empty_components
 
 # A rate or probability of 0 is scored as this, so an impossible row still has a best component.
@@ -90,6 +91,17 @@ class DiscreteFamily(Family):
         for flip, usual in self._sides(averages):
             means = np.where(flip(means) == 0, flip(_LIFT * usual), means)
         return averages._replace(means=means)
+
+    def predictive(self, components: Means, rows: np.ndarray) -> Means:
+        """Each component gets one more row, so that no rate or probability is 0."""
+        n = rows.sum()
+        overall = (n * claims.pooled(components.values, rows) + self.even_means) / (n + 1)
+        return Means((rows[:, None] * components.values + overall) / (rows[:, None] + 1))
+
+    @property
+    def even_means(self) -> np.ndarray | float:
+        """Those of a row about which nothing is known."""
+        return 0.5
 
     def is_escaping(self, components: Means, averages: Tallies) -> bool:
         """Whether a mean is leaving a bound, but is too near it for the objective to tell."""

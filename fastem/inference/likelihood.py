@@ -10,7 +10,8 @@ import numpy as np
 
 from fastem import trees
 from fastem.engine.model import Model, Point
-from fastem.engine.run import Run, Scheme, remaining_gain_below, stalled
+from fastem.engine.run import Run, Scheme
+from fastem.engine.stopping import remaining_gain_below, stalled
 from fastem.sources import Source
 
 _MAX_PASSES = 5000

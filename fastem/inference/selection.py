@@ -4,15 +4,17 @@ import dataclasses
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
+from numpy.lib.recfunctions import rec_append_fields
 from sklearn.base import clone, is_regressor
 from sklearn.utils.validation import validate_data
 
-from fastem.exceptions import FitError, ModelTooLargeError, quiet
+from fastem.exceptions import FitError, ModelTooLargeError, SelectionWarning, quiet
 from fastem.families.gaussian.structures import MCLUST_NAMES, STRUCTURES
 from fastem.kernels.threads import thread_limit
 from fastem.sources import is_lazy
@@ -36,15 +38,27 @@ class Selection:
         The best candidate, fitted on all rows.
     table_ : numpy.recarray
         A record for each candidate, in the order searched: ``n_components``, ``covariance_type``,
-        ``log_likelihood``, ``n_parameters``, ``bic``, ``aic``, ``icl``, ``heldout``, ``converged``
-        and ``collapsed``. What failed or was not computed is NaN. ``pandas.DataFrame`` takes it.
+        ``log_likelihood``, ``n_parameters``, ``bic``, ``aic``, ``icl``, ``heldout``, ``converged``,
+        ``collapsed``, ``claimed_log_likelihood`` and ``ranked_by``. What failed or was not computed
+        is NaN. ``pandas.DataFrame`` takes it.
     criterion : str
-        The column that decided.
+        The criterion that decided. ``ranked_by`` is its value at the claimed log-likelihood.
     """
 
     best_: Any
     table_: np.recarray
     criterion: str
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A table from before there were claims was ranked by the plain criterion."""
+        table = state["table_"]
+        if "ranked_by" not in table.dtype.names:
+            names, more = (
+                ("claimed_log_likelihood", "ranked_by"),
+                ("log_likelihood", state["criterion"]),
+            )
+            table = rec_append_fields(table, names, [table[name] for name in more])
+        vars(self).update(state, table_=table)
 
 
 class Candidate(NamedTuple):
@@ -54,13 +68,9 @@ class Candidate(NamedTuple):
     failure: Exception | None = None
 
     @property
-    def rank(self) -> tuple[bool, bool, float]:
+    def rank(self) -> tuple[bool, float]:
         """Lower is better."""
-        return (
-            self.model is None,
-            bool(np.any(getattr(self.model, "collapsed_", False))),
-            self.value,
-        )
+        return self.model is None, self.value
 
 
 Cell = tuple[int, str | None]  # a component count and a covariance type
@@ -79,8 +89,8 @@ def select(
 ) -> Selection:
     """Fit each combination of component count and covariance type, and keep the best.
 
-    A fit with a collapsed component is never chosen over a sound one. Only the winner gives the
-    warnings of a fit.
+    Each criterion takes the likelihood that a fit can honestly claim, which for a sound fit is its
+    own. Only the winner gives the warnings of a fit.
 
     Parameters
     ----------
@@ -127,6 +137,8 @@ def select(
     if is_lazy(X) and hasattr(X, "columns"):  # it was fitted as an array, without their names
         validate_data(best, X._meta, skip_check_array=True)
     best._warn(stopped=False, stacklevel=2)
+    for doubt in _doubts(best, counts, list(found.values())):
+        warnings.warn(doubt, SelectionWarning, stacklevel=2)
     records = [
         _record(cell, found.get(cell, Candidate(None)), heldout.get(cell, math.nan))
         for cell in itertools.product(counts, types)
@@ -134,6 +146,17 @@ def select(
     from_records: Any = np.rec.fromrecords
     table = from_records([tuple(record.values()) for record in records], names=list(records[0]))
     return Selection(best.set_params(n_jobs=estimator.n_jobs), table, criterion)
+
+
+def _doubts(best: Any, counts: list[int], candidates: list[Candidate]) -> Iterator[str]:
+    if len(counts) > 1 and best.n_components == max(counts):
+        yield f"The best count, {max(counts)}, is the largest that was tried. More may be better."
+    n_degenerate = sum(c.model is None or bool(getattr(c.model, "_flaws", ())) for c in candidates)
+    if len(candidates) > 1 and 2 * n_degenerate > len(candidates):
+        yield (
+            f"{n_degenerate} of {len(candidates)} candidates were degenerate or failed."
+            " Look for stray, repeated or coarsely rounded values, and try simpler models."
+        )
 
 
 def _covariance_types(estimator: Any, wanted: str | Iterable[str] | None) -> list[str | None]:
@@ -226,7 +249,7 @@ class _Grid:
         chain: dict[Cell, Candidate] = {}
         leader, labels = Candidate(None), None
         for place, kind in enumerate(dict.fromkeys([self.types[0], self.types[-1], *self.types])):
-            follows = self.shares_work and place >= 2 and leader.rank[:2] == (False, False)
+            follows = self.shares_work and place >= 2 and leader.model is not None
             if follows and labels is None:
                 labels = self._labels(leader.model)
             found = self._fit((k, kind), criterion, labels if follows else None)
@@ -260,7 +283,11 @@ class _Grid:
         except (FitError, ModelTooLargeError) as error:
             return Candidate(None, failure=type(error)(*error.args))  # its traceback holds arrays
         facts = model._assess(self.X, **self.rows)
-        return Candidate(model, facts[criterion.upper()] if criterion else 0.0, facts)
+        if criterion is None:
+            return Candidate(model, 0.0, facts)
+        discount = model._discount(self.X, **self.rows)
+        facts |= {"Claim": facts["Log-likelihood"] - discount}
+        return Candidate(model, facts[criterion.upper()] + 2 * discount, facts)
 
     def _map(self, function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
         parallel = joblib.Parallel(self.n_workers, prefer="threads", batch_size=1)
@@ -278,10 +305,10 @@ class _Grid:
                 continue
             training = dataclasses.replace(self, rows=self.rows | {"sample_weight": weights - held})
             total += held.sum()
-            rows = self.rows | {"sample_weight": held}
             for cell, (model, *_) in training.search("heldout").items():
-                facts = {} if model is None else model._assess(self.X, **rows)
-                losses[cell] -= facts.get("Log-likelihood", -math.inf)
+                losses[cell] -= (
+                    model._held_out(self.X, held, **training.rows) if model else -math.inf
+                )
         return {cell: loss / total for cell, loss in losses.items()}
 
 
@@ -294,7 +321,9 @@ def _record(cell: Cell, found: Candidate, heldout: float) -> dict[str, Any]:
         **{name: found.facts.get(name.upper(), math.nan) for name in _CRITERIA[:3]},
         "heldout": heldout if heldout < math.inf else math.nan,
         "converged": bool(getattr(found.model, "converged_", False)),
-        "collapsed": found.rank[1],
+        "collapsed": bool(np.any(getattr(found.model, "collapsed_", False))),
+        "claimed_log_likelihood": found.facts.get("Claim", math.nan),
+        "ranked_by": found.value if found.value < math.inf else math.nan,
     }
 
 

@@ -142,6 +142,15 @@ def follow_labels(tile: Tile, labels: Buffer, weights: Buffer, scores: Buffer) -
 
 
 @Stage
+def rule_out_others(tile: Tile, labels: Buffer, scores: Buffer) -> None:
+    """scores[c] = -inf in a row whose label is another, and not negative."""
+    for t in range(0, tile.width, lanes(scores)):
+        label = labels[t]
+        for c in range(scores.rows):
+            scores[c, t] = where((label < 0.0) | (label == c), scores[c, t], -np.inf)
+
+
+@Stage
 def count(tile: Tile, scores: Buffer, counts: Sums) -> None:
     """counts[c] += Σ_t scores[c, t]"""
     for c in range(scores.rows):

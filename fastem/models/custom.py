@@ -114,6 +114,9 @@ class CustomModel:
     def n_flaws(self, params: Any) -> int:
         return 0
 
+    def shortened(self, before: Any, after: Any) -> None:
+        return None
+
     def is_near_symmetry(self, statistics: Any, params: Any) -> bool:
         return False
 

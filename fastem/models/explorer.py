@@ -2,20 +2,20 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Self
 
-import numpy as np
-
-from fastem.kernels import assignment
-from fastem.models.mixture import SOFT, Mixture, MixtureParameters
-from fastem.models.moves import Moves, focused_sample
-from fastem.models.starts import Features, Starts
+from fastem.engine.search import Start
+from fastem.models.features import Features
+from fastem.models.focus import focused_sample
+from fastem.models.mixture import Mixture, MixtureParameters
+from fastem.models.moves import Moves
+from fastem.models.splits import keeps_groups
+from fastem.models.starts import Starts
 from fastem.sources import ArraySource, Random, Source
 
-Start = Callable[[], MixtureParameters]
-
 _MIN_SAMPLE_ROWS = 8192
-_THIN = 5  # rows for each column
+_DISAGREEMENT = 0.05  # of a component's rows
 
 
 @dataclasses.dataclass
@@ -45,26 +45,34 @@ class MixtureExplorer:
         return ArraySource(source.sample(size, rng).columns)
 
     def starts(self, sample: ArraySource, rng: Random, racing: bool) -> Iterator[Start]:
-        return self.recipe.draw(sample, self._features_of(sample), rng, racing)
+        return self.recipe.draw(sample, self.features_of(sample), rng, racing)
 
-    def moves(
-        self, params: MixtureParameters, sample: ArraySource, rng: Random, repairs: bool
-    ) -> Iterator[Start]:
-        if self.model.family.n_components == 1:
-            return iter(())
-        return Moves(self.model, params, sample, self._features_of(sample), rng).best_first(repairs)
+    def moves(self, params: MixtureParameters, sample: ArraySource, rng: Random) -> Moves:
+        return Moves(self.model, params, sample, self.features_of(sample), rng)
 
-    def thin_parameters(self, params: MixtureParameters, sample: ArraySource, whole: bool) -> float:
-        stages, batch = (*SOFT, assignment.count), sample.whole()
-        counts = self.model.score_batch(params, stages, {}, batch, weighted=whole)["counts"]
-        return float(np.mean(counts < _THIN * self._columns) * self.n_parameters)
+    def has_spikes(self, params: MixtureParameters) -> bool:
+        return self.model.family.has_spikes(params.components)
+
+    def without_spikes(self) -> Self:
+        model, free = (
+            dataclasses.replace(model, family=model.family.without_spikes())
+            for model in (self.model, self.recipe.model)
+        )
+        recipe = dataclasses.replace(self.recipe, model=free)
+        return dataclasses.replace(self, model=model, recipe=recipe)
+
+    def agree(
+        self, first: MixtureParameters, second: MixtureParameters, sample: ArraySource
+    ) -> bool:
+        old, new = (self.model.labels(params, sample) for params in (first, second))
+        return keeps_groups(old, new, sample.whole().weights, _DISAGREEMENT)
 
     def focus(
         self, params: MixtureParameters, source: Source, sample: ArraySource, rng: Random
     ) -> ArraySource:
         return focused_sample(self.model, params, source, sample, rng)
 
-    def _features_of(self, sample: ArraySource) -> Features:
+    def features_of(self, sample: ArraySource) -> Features:
         if self._features is None or self._features[0] is not sample:
-            self._features = sample, Features(self.model, sample.whole())
+            self._features = sample, Features(self.model.family, sample.whole())
         return self._features[1]

@@ -25,6 +25,9 @@ class Points:
     def __init__(self, values: np.ndarray, weights: np.ndarray) -> None:
         self.values, self.weights = values, weights
 
+    def among(self, rows: np.ndarray) -> "Points":
+        return Points(self.values[rows], self.weights[rows])
+
     def partition(self, k: int, rng: Random, max_iter: int) -> np.ndarray:
         """Each point's label under k-means, from k-means++ seeds."""
         return self.nearest(self.lloyd(self.values[self.seeds(k, rng)], max_iter))

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy.spatial.distance import pdist
@@ -47,7 +47,10 @@ HARD = (*BEST, assignment.follow_labels)
 DRAW = (*SOFT, assignment.draw_uniforms, assignment.draw_label)
 STOCHASTIC = (*DRAW, assignment.follow_labels)
 LABELLED = (transfer.load.using(X="init_labels", x="labels"), assignment.follow_labels)
+KNOWN = (LABELLED[0], assignment.rule_out_others, *SOFT)
 RANDOM = (assignment.draw_uniforms.using(uniforms="scores"), *SOFT)
+_OVERLAY = (*SOFT, *LABELLED)
+_LOSSES = (*SOFT, assignment.removal_loss)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,11 +60,20 @@ class Mixture:
     fixed_weights: bool = False
     rule: Stages = SOFT
 
+    rewards_emptying: ClassVar[bool] = False  # under a prior on the weights
+
     @functools.cached_property
     def n_parameters(self) -> int:
         return self.family.n_parameters + (
             0 if self.fixed_weights else self.family.n_components - 1
         )
+
+    @functools.cached_property
+    def precise(self) -> "Mixture":
+        return self if self.precision == FLOAT64 else dataclasses.replace(self, precision=FLOAT64)
+
+    def with_recording(self, found: Any, n_rows: int) -> Self:
+        return dataclasses.replace(self, family=self.family.with_recording(found, n_rows))
 
     def on_checked(self, batch: Batch) -> "Mixture":
         """The model for sweeping these rows, once they are known to be valid."""
@@ -121,6 +133,12 @@ class Mixture:
         averages = self.family.at_start(counts, averages, drawn)
         return self.m_step(MixtureStatistics(counts, averages), params)
 
+    def relabelled(
+        self, scoring: MixtureParameters, source: Source, params: MixtureParameters
+    ) -> MixtureParameters:
+        """A start from the source's "init_labels". ``scoring`` shares out rows that have none."""
+        return self.start(self.gather(scoring, source, _OVERLAY, self.precision)[0], params, True)
+
     def m_step(self, statistics: MixtureStatistics, params: MixtureParameters) -> MixtureParameters:
         counts, averages = statistics
         components = self.family.update(counts, averages, params.components)
@@ -128,6 +146,34 @@ class Mixture:
             return params._replace(components=components)
         weights = np.maximum(counts / sum(counts.tolist()), EMPTY_SHARE)
         return MixtureParameters(weights, components, np.log(weights))
+
+    def shortened(self, before: MixtureParameters, after: MixtureParameters) -> Any:
+        return None
+
+    def tempered(
+        self,
+        params: MixtureParameters,
+        statistics: MixtureStatistics,
+        source: Source,
+        n_rows: float,
+    ) -> MixtureParameters | None:
+        """The parameters whose likelihood the fit can honestly claim, or None for its own."""
+        shares = statistics.counts / statistics.counts.sum()
+        n_rows = min(n_rows, self.family.recording.n_independent)
+
+        def by_chance() -> np.ndarray:
+            operands = {"losses": shares.shape}
+            sums = source.reduce(functools.partial(self.score_batch, params, _LOSSES, operands))
+            return removal_losses(params, sums) / source.total_weight * n_rows < self.chance_gain(
+                n_rows
+            )
+
+        components = self.family.tempered(params.components, n_rows * shares, by_chance)
+        return components and params._replace(components=components)
+
+    def chance_gain(self, n_rows: float) -> float:
+        """The most nats that a search can find for one component in noise: twice its BIC."""
+        return self.n_parameters / self.family.n_components * math.log(n_rows)
 
     def with_weights(self, params: MixtureParameters, weights: np.ndarray) -> MixtureParameters:
         return MixtureParameters.of(weights, params.components)
@@ -148,6 +194,16 @@ class Mixture:
         return self.collapsed(params) | (params.weights < _NEARLY_EMPTY)
 
     def is_near_symmetry(self, statistics: MixtureStatistics, params: MixtureParameters) -> bool:
+        first, second, _ = self.twins(statistics, params)
+        weights = params.weights
+        return bool(
+            (np.minimum(weights[first], weights[second]) > _TWIN_WEIGHT / len(weights)).any()
+        )
+
+    def twins(
+        self, statistics: MixtureStatistics, params: MixtureParameters
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Pairs of components that are almost alike, and their gaps in standard deviations."""
         k = len(statistics.counts)
         units = self.family.units(statistics.averages, params.components)
         parts = [
@@ -155,13 +211,12 @@ class Mixture:
             for part, unit in zip(statistics.averages, units, strict=True)
             if len(part) == k
         ]
-        close = pdist(parts[0], "chebyshev") < _TWIN_DISTANCE
-        if not close.any():
-            return False
+        if not (close := pdist(parts[0], "chebyshev") < _TWIN_DISTANCE).any():
+            return _NO_TWINS
         first, second = (side[close][:k] for side in np.triu_indices(k, 1))
         gaps = np.max([np.abs(part[first] - part[second]).max(axis=1) for part in parts], axis=0)
-        live = np.minimum(params.weights[first], params.weights[second]) > _TWIN_WEIGHT / k
-        return bool((live & (gaps < _TWIN_DISTANCE)).any())
+        close = gaps < _TWIN_DISTANCE
+        return first[close], second[close], gaps[close]
 
     # Extrapolation works on the statistics, so whatever it proposes passes through the M-step and
     # meets every constraint. Square roots keep the counts positive.
@@ -275,6 +330,12 @@ class Mixture:
         return sweep(stages, operands, len(batch.X), plan.dtype, row_work)
 
 
+def removal_losses(params: MixtureParameters, sums: Sums) -> np.ndarray:
+    """What the log-likelihood would lose without each component, the others taking its weight."""
+    regained = -sums["total_weight"] * np.log1p(-np.minimum(params.weights, 1 - 1e-7))
+    return np.asarray(sums["losses"] - regained)
+
+
 def draw_rows(
     family: Family, params: MixtureParameters, n_rows: int, rng: Random
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -284,6 +345,7 @@ def draw_rows(
     return family.sample(params.components, labels, rng), labels
 
 
+_NO_TWINS = np.zeros(0, int), np.zeros(0, int), np.zeros(0)
 _NEARLY_EMPTY = 1e-12
 _MIN_COMPONENT_ROWS = 20
 _TWIN_DISTANCE = 0.15  # standard deviations

@@ -1,22 +1,29 @@
-"""Ways out of a poor optimum: give up the least useful component, and put it where it helps.
+"""Ways out of a poor optimum: give up a component, and put it where it helps.
 
-Its rows fall to their neighbours, which merges it away. It then takes either one side of another
-component, which splits that one, or a knot of badly fitted rows.
+The *donor*'s rows fall to their neighbours, which merges it away. It then takes a *target*: one
+side or the core of another component, which splits that one, or a patch of neighbouring rows.
 """
 
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from fastem.engine.search import Start
 from fastem.kernels import assignment, transfer
-from fastem.models.mixture import DRAW, LABELLED, SOFT, Mixture, MixtureParameters
-from fastem.models.starts import Features, draw_key
-from fastem.sources import ArraySource, Batch, Random, Source
-from fastem.sources.base import GOLDEN
+from fastem.models.features import Features
+from fastem.models.focus import tail_threshold
+from fastem.models.mixture import (
+    DRAW,
+    Mixture,
+    MixtureParameters,
+    removal_losses,
+)
+from fastem.models.splits import GAUSSIAN_SPLIT_LOSS, Groups, keeps_groups
+from fastem.models.starts import draw_key
+from fastem.sources import ArraySource, Random
 
 _INSPECT = (
     *DRAW,
@@ -25,21 +32,17 @@ _INSPECT = (
     transfer.store.using(values="labels", out="drawn_labels"),
     transfer.store.using(values="row_scores", out="drawn_scores"),
 )
-_OVERLAY = (*SOFT, *LABELLED)
 
 _IDLE_LOSS = 0.2  # a row: a component that is worth less than this may have a twin
 _IDLE_SHARE = 0.05  # of the gain
 _CLOSE_LOSS, _CLEAR_GAIN = 6.0, 0.2  # for each of the donor's rows
-_AXIS_ROWS = 512
-_POWER_STEPS = 6
-_GAUSSIAN_SPLIT_LOSS = math.log(2) + math.log(1 - 2 / math.pi) / 2  # of halving a true Gaussian
 _SIZE_BONUS = 0.02  # a row: among equals, the larger component is the better one to split
-_TAIL = 0.01  # of the weight
+_CONSIDERED = 3  # donors, and splits
+_ONE_ROW, _LOOSELY = 1.5, 0.2
+_STRAY_MISFIT = 10  # nats, and one more for each column
 
 
 class Target(NamedTuple):
-    """Rows for a freed component to take."""
-
     rows: np.ndarray
     gain: float  # roughly, in log-likelihood
     owner: int = -1  # the component that they are split from
@@ -55,7 +58,7 @@ class Moves:
         rng: Random,
     ) -> None:
         self.model, self.params, self.sample, self.rng = model, params, sample, rng
-        self.features, self.weights = features, features.weights
+        self.features, self.weights, self.k = features, features.weights, len(params.weights)
         self.labels, self.scores = np.empty(sample.n_rows, np.int64), np.empty(sample.n_rows)
         operands = {
             "stream": np.array([draw_key(rng), 0]),
@@ -64,162 +67,199 @@ class Moves:
             "drawn_scores": self.scores,
         }
         sums = model.score_batch(params, _INSPECT, operands, sample.whole())
-        # The others share out the freed weight.
-        regained = -sums["total_weight"] * np.log1p(-np.minimum(params.weights, 1 - 1e-7))
-        self.losses = np.where(model.flawed(params), -np.inf, sums["losses"] - regained)
+        self.losses = removal_losses(params, sums)
+        self.masses = params.weights * self.weights.sum()
+        self.groups = Groups(features, self.labels, self.k)
 
-    def best_first(self, repairs: bool) -> Iterator[Callable[[], MixtureParameters]]:
-        donors = np.argsort(self.losses, kind="stable")
-        if repairs:
-            idle = self.losses < _IDLE_LOSS * self.params.weights * self.weights.sum()
-            donors = donors[idle[donors]]
-        if not len(donors):
-            return
-        knot, splits = self._knot(), self._splits()
-        pairs = [
+    @property
+    def has_weak_part(self) -> bool:
+        rows = min(self.sample.n_rows, self.model.family.recording.n_independent)
+        is_idle = self.losses.min() / self._unit < self.model.chance_gain(rows)
+        return bool(is_idle or self.masses.min() / self._unit < self.model.family.fewest_rows)
+
+    def promising(self) -> Iterator[Start]:
+        """Either the donor has a close neighbour, or the target clearly needs a component."""
+        donors = np.argsort(self.losses, kind="stable")[:_CONSIDERED]
+        if self.model.rewards_emptying:
+            yield from self._simplifications()
+        yield from self._best_first(
             (donor, target)
-            for donor, target in itertools.product(donors[:3], [knot, *splits[:3]])
-            if target.owner != donor
-            and len(target.rows)
-            and self._is_hopeful(donor, target, repairs)
+            for donor, target in itertools.product(donors, self._targets())
+            if self.losses[donor] < _CLOSE_LOSS * self.masses[donor]
+            or target.gain > _CLEAR_GAIN * self.masses[donor]
+        )
+
+    def _simplifications(self) -> Iterator[Start]:
+        """A prior on the weights may favour the larger components first, or one component less."""
+        ranks = np.argsort(-self.groups.masses, kind="stable").argsort()
+        if (ranks != np.arange(self.k)).any():
+            yield functools.partial(self._refit, self.params, init_labels=ranks[self.labels])
+        live = [
+            c
+            for c in np.argsort(self.losses).tolist()
+            if 0 < self.groups.masses[c] < self.weights.sum()
         ]
-        losses = np.maximum(self.losses, -self.weights.sum())
+        for donor in live[:_CONSIDERED]:
+            yield functools.partial(self.give, donor, np.zeros(0, int))
+
+    def _swapped(self) -> MixtureParameters:
+        return self._refit(self.params, init_labels=some_swapped(self.k, self.rng)[self.labels])
+
+    def repairs(self) -> Iterator[Start]:
+        losses = np.where(self.model.flawed(self.params), -np.inf, self.losses)
+        donors = np.argsort(losses, kind="stable")[:_CONSIDERED]
+        donors = donors[losses[donors] < _IDLE_LOSS * self.masses[donors]]
+        return self._best_first(
+            (donor, target)
+            for donor, target in itertools.product(donors, self._targets() if len(donors) else ())
+            if losses[donor] < _IDLE_SHARE * target.gain
+        )
+
+    def exchanges(self) -> Iterator[tuple[Start, Callable[[MixtureParameters], bool]]]:
+        """A real cluster is one that pays for its parameters even if no row is shared."""
+        if not len(
+            lone := np.flatnonzero((self.groups.sizes == 1) & (self.masses < _ONE_ROW * self._unit))
+        ):
+            return
+        axes, levels, gains = self.groups.cuts()
+        gains = (gains - GAUSSIAN_SPLIT_LOSS) * self.groups.sizes
+        gains[self.groups.sizes < 2 * self.model.family.fewest_rows] = 0
+        owner, donor = int(gains.argmax()), int(lone[self.losses[lone].argmin()])
+        rows = self.groups.beyond(owner, axes[owner], levels[owner])
+        is_real = gains[owner] > self.model.chance_gain(self.sample.n_rows)
+        if (
+            is_real
+            and min(len(rows), self.groups.sizes[owner] - len(rows))
+            >= self.model.family.fewest_rows
+        ):
+            labels = self.model.labels(self.params, self.sample)
+            weights, labels[rows] = self.weights * (labels != donor), donor
+
+            def holds(params: MixtureParameters) -> bool:
+                found = self.model.labels(params, self.sample)
+                return keeps_groups(labels, found, weights, _LOOSELY)
+
+            yield functools.partial(self.give, donor, rows), holds
+
+    @functools.cached_property
+    def _unit(self) -> float:
+        """The weight of one row."""
+        return float(np.median(self.weights[self.weights > 0]))
+
+    def _best_first(self, found: Iterator[tuple[int, Target]]) -> Iterator[Start]:
+        pairs = [pair for pair in found if pair[1].owner != pair[0] and len(pair[1].rows)]
         # A target counts for less after each donor that it failed with.
         while pairs:
-            best = max(range(len(pairs)), key=lambda i: pairs[i][1].gain - losses[pairs[i][0]])
+            best = max(range(len(pairs)), key=lambda i: pairs[i][1].gain - self.losses[pairs[i][0]])
             donor, target = pairs.pop(best)
-            yield functools.partial(self._apply, int(donor), target.rows)
+            yield functools.partial(self.give, int(donor), target.rows)
             pairs = [
                 (other, aim._replace(gain=aim.gain / 4) if aim.rows is target.rows else aim)
                 for other, aim in pairs
             ]
 
-    def _is_hopeful(self, donor: int, target: Target, repairs: bool) -> bool:
-        """Either the donor has a close neighbour, or the target clearly needs a component."""
-        mass = self.params.weights[donor] * self.weights.sum()
-        if repairs:  # only what is flawed, or all but free to give up
-            return bool(self.losses[donor] < _IDLE_SHARE * target.gain)
-        return bool(self.losses[donor] < _CLOSE_LOSS * mass or target.gain > _CLEAR_GAIN * mass)
-
-    def _apply(self, donor: int, rows: np.ndarray) -> MixtureParameters:
+    def give(self, donor: int, rows: np.ndarray) -> MixtureParameters:
         labels = np.full(self.sample.n_rows, -1)
         labels[rows] = donor
         log_weights = self.params.log_weights.copy()
         log_weights[donor] = -np.inf
-        without = self.params._replace(log_weights=log_weights)
-        source = self.sample.attach(init_labels=labels)
-        statistics, _ = self.model.gather(without, source, _OVERLAY, self.model.precision)
-        return self.model.start(statistics, self.params, drawn=True)
+        return self._refit(self.params._replace(log_weights=log_weights), init_labels=labels)
 
-    @functools.cached_property
-    def _groups(self) -> list[np.ndarray]:
-        # NumPy's stable sort is a radix sort, and far quicker, for up to 16 bits.
-        narrow = np.int16 if len(self.losses) < 2**15 else np.int32
-        labels = np.where(self.weights > 0, self.labels, -1).astype(narrow)
-        order = np.argsort(labels, kind="stable")
-        return np.split(order, np.searchsorted(labels[order], np.arange(len(self.losses))))[1:]
+    def _refit(self, params: MixtureParameters, **columns: np.ndarray) -> MixtureParameters:
+        return self.model.relabelled(params, self.sample.attach(**columns), self.params)
 
-    @functools.cached_property
-    def _points(self) -> np.ndarray:
-        """The features over a typical component's spread, so that a lumped pair stands out."""
-        points = self.features.standardised.values
-        spreads = [points[_thinned(rows, 64)].std(axis=0) for rows in self._groups if len(rows) > 1]
-        typical = np.sort(spreads or [np.ones(points.shape[1])], axis=0)[(len(spreads) - 1) // 2]
-        return np.divide(points, np.where(typical > 1e-9, typical, 1), order="C")
-
-    def _splits(self) -> list[Target]:
-        flawed = self.model.flawed(self.params)
+    def _targets(self) -> list[Target]:
+        axes, levels, gains = self.groups.cuts()
+        gains = self.groups.masses * (np.maximum(gains, 0) + _SIZE_BONUS) * (self.groups.sizes > 3)
         splits = [
-            self._split(c, rows)
-            for c, rows in enumerate(self._groups)
-            if len(rows) > 3 and not flawed[c]
+            Target(self.groups.beyond(c, axes[c], levels[c]), gains[c], c)
+            for c in np.argsort(-gains, kind="stable")[:_CONSIDERED].tolist()
+            if gains[c]
         ]
-        return sorted(splits, key=lambda split: -split.gain)
+        return [self._worst_patch(), *splits]
 
-    def _split(self, owner: int, rows: np.ndarray) -> Target:
-        """Cut a component across its longest axis, where two Gaussians would fit that axis best."""
-        few = _thinned(rows, _AXIS_ROWS)
-        weights, points = self.weights[few] / self.weights[few].sum(), self._points[few]
-        centre = np.einsum("n,nj->j", weights, points)
-        points -= centre
-        axis = points[np.einsum("nj,nj,n->n", points, points, weights).argmax()]
-        for _ in range(_POWER_STEPS if points.shape[1] > 1 else 0):
-            axis = np.einsum("n,nj->j", weights * np.einsum("nj,j->n", points, axis), points)
-            axis /= math.sqrt(axis @ axis) or 1
-        cut, gain = _best_cut(np.einsum("nj,j->n", points, axis), weights)
-        beyond = np.einsum("nj,j->n", self._points[rows], axis) > cut + centre @ axis
-        mass = self.weights[rows].sum()
-        return Target(
-            rows[beyond], mass * (max(gain + _GAUSSIAN_SPLIT_LOSS, 0) + _SIZE_BONUS), owner
-        )
-
-    def _knot(self) -> Target:
-        """The neighbours of one badly fitted row: enough of them for a sound component."""
-        weights, (n, d) = self.weights, self._points.shape
-        misfit = np.maximum(tail_threshold(self.scores, weights, _TAIL) - self.scores, 0)
-        odds = np.cumsum(weights * (np.minimum(misfit, 1e3) ** 2 + 1e-9))
-        seed = min(int(np.searchsorted(odds, self.rng.random() * odds[-1], "right")), n - 1)
-        apart = self._points - self._points[seed]
-        distances = np.where(weights > 0, np.einsum("nj,nj->n", apart, apart), np.inf)
-        size = max(1, min(3 * d + 8, n // len(self.losses)))
-        rows = np.argpartition(distances, size - 1)[:size]
-        # The knot is likely to draw in the rest of the tail if it is as badly fitted.
+    def _worst_patch(self) -> Target:
+        """The neighbours of one badly fitted row: enough for a sound component, if it has any."""
+        weights, (n, d) = self.weights, self.features.standardised.values.shape
+        misfit = np.maximum(tail_threshold(self.scores, weights) - self.scores, 0)
+        seed = self._draw(weights * (np.minimum(misfit, 1e3) ** 2 + 1e-9))
+        rows = self._neighbours(seed, min(3 * d + 8, n // self.k))
+        if misfit[seed] > _STRAY_MISFIT + d:
+            rows = rows[misfit[rows] > misfit[seed] / 10]
+        # The patch is likely to draw in the rest of the tail if it is as badly fitted.
         typical = np.median(misfit[rows])
         return Target(rows, float(typical * weights[misfit >= typical / 2].sum()))
 
+    def _draw(self, odds: np.ndarray) -> int:
+        running = np.cumsum(odds)
+        return min(
+            int(running.searchsorted(self.rng.random() * running[-1], "right")), len(odds) - 1
+        )
 
-def _thinned(rows: np.ndarray, size: int) -> np.ndarray:
-    """At most ``size`` of them, spaced by the golden ratio so that no period of the rows shows."""
-    if len(rows) <= size:
-        return rows
-    return rows[(np.arange(size) * GOLDEN % 1 * len(rows)).astype(np.int64)]
+    def _neighbours(self, seed: int, size: int) -> np.ndarray:
+        apart = self.groups.points(slice(None))
+        apart -= apart[seed].copy()
+        distances = np.where(self.weights > 0, np.einsum("nj,nj->n", apart, apart), np.inf)
+        return np.argpartition(distances, max(size, 1) - 1)[: max(size, 1)]
+
+    def at_random(self) -> Iterator[Start]:
+        kinds = [self._side, self._core, self._patch, self._thinned, self._recut]
+        return itertools.cycle(kinds + [self._swapped] * self.model.fixed_weights)
+
+    def _donor(self) -> int:
+        """The less a component is missed, the likelier."""
+        return self._draw(1 / (1 + self.losses.argsort(kind="stable").argsort()))
+
+    def _pair(self) -> tuple[int, np.ndarray]:
+        """A donor, and the rows of another component."""
+        donor = self._donor()
+        owner = self._draw((np.sqrt(self.groups.masses) + 1e-300) * (np.arange(self.k) != donor))
+        return donor, self.groups.rows(owner)
+
+    def _one_side(self, rows: np.ndarray) -> np.ndarray:
+        points = self.groups.points(rows)
+        return self.lowest(
+            rows, np.einsum("nj,j->n", points, self.rng.normal(size=points.shape[1]))
+        )
+
+    def lowest(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """A random share of the rows: those with the lowest values."""
+        return rows[values.argsort()[: 1 + int(self.rng.uniform(0.1, 0.6) * len(rows))]]
+
+    def _side(self) -> MixtureParameters:
+        donor, rows = self._pair()
+        return self.give(donor, self._one_side(rows))
+
+    def _core(self) -> MixtureParameters:
+        donor, rows = self._pair()
+        return self.give(donor, self.lowest(rows, -self.scores[rows]))
+
+    def _patch(self) -> MixtureParameters:
+        n, d = self.features.standardised.values.shape
+        fewest, most = sorted([min(2 * d + 2, n), 1 + n // self.k])
+        size = int(fewest * (most / fewest) ** self.rng.random())
+        return self.give(self._donor(), self._neighbours(self._draw(self.weights), size))
+
+    def _recut(self) -> MixtureParameters:
+        """The donor and the component that would take most of its rows, cut in another way."""
+        donor = self._donor()
+        log_weights = np.where(np.arange(self.k) == donor, -np.inf, self.params.log_weights)
+        labels = self.model.labels(self.params._replace(log_weights=log_weights), self.sample)
+        heir = int(np.bincount(labels[self.groups.rows(donor)], minlength=self.k).argmax())
+        rows = np.concatenate([self.groups.rows(donor), self.groups.rows(heir)])
+        return self.give(donor, self._one_side(rows))
+
+    def _thinned(self) -> MixtureParameters:
+        """A fit to some rows. It frees the others, which had drawn their components to them."""
+        kept = self.rng.random(len(self.weights)) < self.rng.uniform(0.4, 0.9)
+        labels = np.full(len(kept), -1)
+        return self._refit(
+            self.params, init_labels=labels, sample_weight=self.weights * (kept + 1e-3)
+        )
 
 
-def _best_cut(values: np.ndarray, shares: np.ndarray) -> tuple[float, float]:
-    """The cut of centred values with the least spread on its sides, and its gain for each row."""
-    order = np.argsort(values)
-    values, shares = values[order], shares[order]
-    below = np.clip(np.cumsum(shares)[:-1], 1e-12, 1 - 1e-12)
-    between = np.cumsum(shares * values)[:-1] ** 2 / (below * (1 - below))
-    best, variance = between.argmax(), float(shares @ values**2)
-    if not variance > 0:
-        return math.inf, -math.inf
-    share, within = below[best], max(1 - between[best] / variance, 1e-12)
-    gain = share * math.log(share) + (1 - share) * math.log(1 - share) - math.log(within) / 2
-    return (values[best] + values[best + 1]) / 2, gain
-
-
-def tail_threshold(scores: np.ndarray, weights: np.ndarray, share: float) -> float:
-    """The score below which this share of the weight lies."""
-    order = np.argsort(scores)
-    running = np.cumsum(weights[order])
-    return float(scores[order[np.searchsorted(running, share * running[-1])]])
-
-
-def focused_sample(
-    model: Mixture, params: MixtureParameters, source: Source, sample: ArraySource, rng: Random
-) -> ArraySource:
-    """The sample, with its worst-fitted rows replaced by many more such rows from all the data.
-
-    A small, distinct cluster has a handful of rows in a uniform sample, and hundreds in this one.
-    """
-    batch = sample.whole()
-    scores = model.row_scores(params, sample)
-    threshold = tail_threshold(scores, batch.weights, _TAIL)
-    # A tail row of this weight or more is certain to be taken.
-    unit = _TAIL * source.total_weight / (sample.n_rows / 4)
-    tail = source.select(
-        functools.partial(_tail_rows, model, params, threshold, unit, draw_key(rng))
-    )
-    return ArraySource(Batch.joined([batch.take(scores >= threshold), tail.columns]).columns)
-
-
-def _tail_rows(
-    model: Mixture, params: MixtureParameters, threshold: float, unit: float, key: int, piece: Batch
-) -> tuple[np.ndarray, np.ndarray]:
-    rows = np.flatnonzero(model.row_scores(params, ArraySource(piece.columns)) < threshold)
-    weights = piece.weights[rows]
-    # The golden-ratio sequence in the row's index is uniform, and the same for any batches.
-    uniforms = (key / 2**53 + (piece.first + rows) * GOLDEN) % 1
-    taken = uniforms * unit < weights
-    return rows[taken], np.maximum(weights[taken], unit)
+def some_swapped(k: int, rng: Random) -> np.ndarray:
+    """A permutation that moves two or three of k labels."""
+    order, some = np.arange(k), rng.permutation(k)[: 2 + int(rng.random() < 0.5)]
+    order[some] = np.roll(some, 1)
+    return order

@@ -2,21 +2,29 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from fastem.engine.acceleration import accelerated
+from fastem.engine.run import Run
+from fastem.engine.search import Start
+from fastem.engine.stopping import remaining_gain_below
 from fastem.families.base import FLOAT64
+from fastem.models.features import Features
 from fastem.models.kmeans import Points
-from fastem.models.mixture import LABELLED, RANDOM, Mixture, MixtureParameters, Stages
-from fastem.sources import ArraySource, Batch, Random, Source
+from fastem.models.mixture import KNOWN, LABELLED, RANDOM, Mixture, MixtureParameters, Stages
+from fastem.sources import ArraySource, Random, Source
 
 METHODS = ("kmeans", "k-means++", "random", "random_from_data")
 
 _LLOYD_STEPS = 300
 _RACING_LLOYD_STEPS = 8  # EM does the rest, for the starts that deserve it
+_FIRST_VIEWS = ("standardised", "raw", "sharpened", "standardised")
 _FILLING_STEPS = 4  # missing cells start at their column's mean and need a few steps to leave it
+_MORE_FILLING_STEPS, _FILLED = 20, 1e-3  # where most is missing; until this gain a row remains
 
 
 def draw_key(rng: Random) -> int:
@@ -36,44 +44,14 @@ def from_rule(
 
 
 def from_labels(model: Mixture, source: Source, labels: Any) -> MixtureParameters:
-    return from_rule(model, source.attach(init_labels=labels), LABELLED, drawn=True)
-
-
-class Features:
-    """A sample's rows as centred points, with missing cells at the centre."""
-
-    def __init__(self, model: Mixture, batch: Batch) -> None:
-        values = np.array(model.family.features(batch), np.float64, order="F")
-        self.weights = np.array(batch.weights, np.float64)
-        self.missing = np.isnan(values) if model.family.missing else None
-        if self.missing is not None:
-            self.weights[self.missing.all(axis=1)] = 0
-            values[self.missing] = 0
-        self.centre = self._column_means(values)
-        self.raw = Points(self._shifted(values), self.weights)
-
-    def _column_means(self, values: np.ndarray) -> np.ndarray:
-        totals = np.einsum("nj,n->j", values, self.weights)
-        if self.missing is None:
-            return np.asarray(totals / self.weights.sum())
-        observed = np.einsum("nj,n->j", ~self.missing, self.weights)
-        return np.asarray(totals / np.where(observed > 0, observed, 1))
-
-    def _shifted(self, values: np.ndarray) -> np.ndarray:
-        values -= self.centre
-        if self.missing is not None:
-            values[self.missing] = 0
-        values[:, values.min(axis=0) == values.max(axis=0)] = 0  # or rounding would be a spread
-        return values
-
-    @functools.cached_property
-    def deviations(self) -> np.ndarray:
-        deviations = np.sqrt(self._column_means(self.raw.values**2))
-        return np.where(deviations > 0, deviations, 1.0)
-
-    @functools.cached_property
-    def standardised(self) -> Points:
-        return Points(self.raw.values / self.deviations, self.weights)
+    """Each component fitted to its own rows."""
+    source = source.attach(init_labels=labels)
+    params = from_rule(model, source, LABELLED, drawn=True)
+    if not model.family.can_hide_most:
+        return params
+    run = Run(dataclasses.replace(model, rule=KNOWN), source, params, accelerated)
+    run.advance(remaining_gain_below(_FILLED), _MORE_FILLING_STEPS)
+    return model.start(run.point.statistics, run.point.params, drawn=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,32 +65,46 @@ class Starts:
 
     def draw(
         self, sample: ArraySource, features: Features, rng: Random, racing: bool
-    ) -> Iterator[Callable[[], Any]]:
-        """Functions that each make one start, without end.
+    ) -> Iterator[Start]:
+        """Without end. Those that race see the columns in several scalings, and then vary more."""
 
-        Starts that race alternate between standardised and raw columns.
-        """
-        views = ("standardised", "raw") if racing else ("raw",)
-        steps = _RACING_LLOYD_STEPS if racing else _LLOYD_STEPS
-        while True:
-            for view in views:
-                yield functools.partial(self._one, sample, features, view, steps, rng)
+        def kind(make: Callable[..., MixtureParameters], *arguments: Any) -> Start:
+            return functools.partial(make, sample, features, rng, *arguments)
 
-    def _one(
-        self, sample: ArraySource, features: Features, view: str, steps: int, rng: Random
+        if self.centres is not None:
+            return itertools.repeat(functools.partial(self._from_centres, sample, features))
+        if not racing:
+            return itertools.repeat(kind(self._by_method, "raw", _LLOYD_STEPS))
+        first = [kind(self._by_method, view) for view in _FIRST_VIEWS]
+        later = [
+            kind(self._by_method, "whitened"),
+            kind(self.from_few_rows),
+            kind(self._from_cells, "standardised"),
+            kind(self._by_method, "standardised"),
+            kind(self._from_cells, "whitened"),
+            kind(self._from_cells, "raw"),
+        ]
+        return itertools.chain(first, itertools.cycle(later if self.method == "kmeans" else first))
+
+    def _from_centres(self, sample: ArraySource, features: Features) -> MixtureParameters:
+        k, centres = self.model.family.n_components, self.centres
+        labels = features.standardised.nearest((centres - features.centre) / features.deviations)
+        n_rows = np.bincount(labels[features.weights > 0], minlength=k)
+        if n_rows.min() > len(features.centre):
+            return self.override(from_labels(self.model, sample, labels))
+        # A centre with next to no rows would be dead from the start, so all begin broad.
+        broad = from_rule(self.model, sample, RANDOM, 1)
+        return self.override(self.model.with_weights(broad, np.full(k, 1 / k)))
+
+    def _by_method(
+        self,
+        sample: ArraySource,
+        features: Features,
+        rng: Random,
+        view: str,
+        steps: int = _RACING_LLOYD_STEPS,
     ) -> MixtureParameters:
         k = self.model.family.n_components
-        if self.centres is not None:
-            centres = (self.centres - features.centre) / features.deviations
-            labels = features.standardised.nearest(centres)
-            n_rows = np.bincount(labels[features.weights > 0], minlength=k)
-            if n_rows.min() > centres.shape[1]:
-                return self.override(from_labels(self.model, sample, labels))
-            # A centre with next to no rows would be dead from the start, so all begin broad.
-            even = np.full(k, 1 / k)
-            return self.override(
-                self.model.with_weights(from_rule(self.model, sample, RANDOM, 1), even)
-            )
         if self.method == "random":
             return self.override(from_rule(self.model, sample, RANDOM, draw_key(rng)))
         points: Points = getattr(features, view)
@@ -123,3 +115,21 @@ class Starts:
         rows = features.raw.values[seeds] + features.centre
         components = self.model.family.moved(params.components, rows)
         return self.override(params._replace(components=components))
+
+    def _from_cells(
+        self, sample: ArraySource, features: Features, rng: Random, view: str
+    ) -> MixtureParameters:
+        """Each row goes to the nearest of k random rows."""
+        points: Points = getattr(features, view)
+        seeds = points.seeds(self.model.family.n_components, rng, spread_out=False)
+        return self.override(from_labels(self.model, sample, points.nearest(points.values[seeds])))
+
+    def from_few_rows(
+        self, sample: ArraySource, features: Features, rng: Random
+    ) -> MixtureParameters:
+        """Each component from a few rows of its own, drawn from anywhere."""
+        k, running = self.model.family.n_components, np.cumsum(features.weights)
+        size = k * self.model.family.fewest_rows
+        rows = np.minimum(running.searchsorted(rng.random(size) * running[-1]), len(running) - 1)
+        few = sample.whole().take(rows) | {"sample_weight": np.full(size, running[-1] / size)}
+        return self.override(from_labels(self.model, ArraySource(few), np.arange(size) % k))

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from fastem.engine.acceleration import accelerated
 from fastem.engine.model import Point
+from fastem.engine.newton import adaptive
 from fastem.engine.quasi_newton import quasi_newton
 from fastem.engine.run import Step
 from fastem.exceptions import FitError
@@ -32,7 +32,7 @@ def through_truncation(
     model: Any, source: Source, params: Any, memory: Any = None
 ) -> Iterator[Step]:
     """Accelerated EM, and then BFGS if most rows turn out to be hidden."""
-    for n_passes, step in enumerate(accelerated(model, source, params, memory), 1):
+    for n_passes, step in enumerate(adaptive(model, source, params, memory), 1):
         point = step.point
         is_hidden = point.statistics.counts.sum() > _MOSTLY_HIDDEN * source.total_weight
         if not is_hidden or model.n_flaws(point.params):

@@ -111,6 +111,8 @@ class VariationalMixture(Mixture):
     shares: Any = StickBreaking
     concentration: float = 1.0
 
+    rewards_emptying = True
+
     def e_step(self, params: Any, source: Source, key: int = 0) -> tuple[MixtureStatistics, float]:
         """The objective is the bound after the next M-step, less constants, as in scikit-learn."""
         statistics, sums = self.gather(params, source, SOFT, self.precision)
@@ -143,5 +145,5 @@ class VariationalMixture(Mixture):
         shares = self.shares.given(self.concentration, total * weights)
         return Posterior.of(params.components, shares, params.mean_precision, params.dof)
 
-    def n_flaws(self, params: Any) -> int:
-        return int(np.count_nonzero(self.collapsed(params)))  # emptying is what the prior is for
+    def flawed(self, params: Any) -> np.ndarray:
+        return self.collapsed(params)  # emptying is what the prior is for

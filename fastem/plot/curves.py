@@ -62,8 +62,8 @@ def objective(
 def criterion(selection: Any, name: str | None = None, *, ax: Axes | None = None) -> Axes:
     """The criterion by number of components, with a line for each covariance type.
 
-    A ring marks the best sound candidate. A collapsed one is left out, since its value means
-    nothing, and a cross on the upper edge says so.
+    The values are those at the likelihood that each fit can honestly claim. A ring marks the best
+    candidate, and a cross one that has a collapsed component.
 
     Parameters
     ----------
@@ -80,10 +80,9 @@ def criterion(selection: Any, name: str | None = None, *, ax: Axes | None = None
     computed = [one for one in _CRITERIA if np.isfinite(table[one]).any()]
     arguments.check_choice("name", name, computed)
     table, ax = table[np.argsort(table["n_components"], kind="stable")], axes_or_new(ax)
-    counts, kinds, sound = table["n_components"], table["covariance_type"], ~table["collapsed"]
-    if not np.isfinite(table[name][sound]).any():
-        sound[:] = True  # `select` too falls back on the collapsed ones
-    values = np.where(sound, table[name], np.nan)
+    counts, kinds, values = table["n_components"], table["covariance_type"], table[name]
+    if name != "heldout":
+        values = values + 2 * (table["log_likelihood"] - table["claimed_log_likelihood"])
     ranked = dict.fromkeys(kinds[np.argsort(values, kind="stable")])
     styles = itertools.cycle(colours(_LINE_COLOURS)), itertools.cycle(_MARKERS)
     for place, (kind, colour, marker) in enumerate(zip(ranked, *styles, strict=False)):
@@ -101,10 +100,8 @@ def criterion(selection: Any, name: str | None = None, *, ax: Axes | None = None
     best = np.nanargmin(values)
     marks: dict[str, Any] = {"color": INK, "linestyle": "", "zorder": 4}
     ax.plot(counts[best], values[best], marker="o", ms=13, mfc="none", label="best", **marks)
-    if (lost := np.unique(counts[table["collapsed"]])).size:
-        ax.update_datalim([(count, values[best]) for count in lost])
-        edge: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
-        ax.plot(lost, np.ones(len(lost)), marker="x", label="collapsed", **edge, **marks)
+    if (lost := table["collapsed"]).any():
+        ax.plot(counts[lost], values[lost], marker="x", ms=9, label="collapsed", **marks)
     ax.set(xlabel="components", ylabel=f"{_CRITERIA[name]} (lower is better)")
     count_along_x(ax)
     beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(ranked) > 4 else {}

@@ -12,8 +12,9 @@ from asv_benchmarks.synthetic import gaussian_mixture
 from fastem import GaussianMixture
 from fastem.engine.acceleration import accelerated
 from fastem.engine.model import Point
-from fastem.engine.run import Run, Step, last_step_below
+from fastem.engine.run import Run, Step
 from fastem.engine.schemes import plain
+from fastem.engine.stopping import last_step_below
 from fastem.exceptions import FitError
 
 from .report import Report, progress, ratio

@@ -1,16 +1,18 @@
 """`fit`, for every hidden Markov model."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
-from fastem.engine.run import Run
-from fastem.engine.search import Schedule
+from fastem.engine.run import Run, Schedule
+from fastem.engine.stopping import resolution
 from fastem.estimators import arguments, inputs
 from fastem.estimators.base import Callback
 from fastem.estimators.hmm.state import CHAIN_NAMES, HMMState
+from fastem.families.survey import Survey
 from fastem.models.hmm.explorer import HMMExplorer
 from fastem.models.hmm.model import HiddenMarkov, HMMParameters
 from fastem.models.mixture import Mixture, MixtureParameters
@@ -69,14 +71,21 @@ class Fitting(HMMState):
             return estimator
 
         scheme = self._scheme(rng, model.mixture.n_parameters)
-        with self._schedule(scheme, lambda run: record(self._copy(), run), callback) as schedule:
+        tol = resolution(source, model.mixture.n_parameters + self.n_components**2)
+        with self._schedule(
+            scheme, lambda run: record(self._copy(), run), callback, tol
+        ) as schedule:
             if warm:
                 start = self._resumed(emissions, source)
                 run = schedule.run(model, source, start, self._history_on(digest))
             else:
                 free = self._model(emissions, family_with(frozenset())).mixture
-                run = self._search(emissions, model, free, source, labels, schedule, rng)
+                run = self._search(emissions, model, free, source, found, labels, schedule, rng)
         record(self, run)
+        self._flaws = []
+        if run.step is not None:
+            states, statistics = run.params.states, run.point.statistics.states
+            self._note_flaws(run, run.model.mixture, states, statistics)  # type: ignore[attr-defined]
         return run
 
     def _resumed(self, emissions: Any, source: Sequences) -> HMMParameters:
@@ -97,6 +106,7 @@ class Fitting(HMMState):
         model: HiddenMarkov,
         free: Mixture,
         source: Sequences,
+        found: Survey,
         labels: Any,
         schedule: Schedule,
         rng: Callable[[], Random],
@@ -104,10 +114,10 @@ class Fitting(HMMState):
         """A start that the user gave is followed. Anything else is searched for."""
         k, chain = self.n_components, self._given_chain()
         given = emissions._given_start(model.mixture.family)
-
-        def override(states: MixtureParameters) -> MixtureParameters:
-            return states._replace(components=states.components._replace(**given.fields))
-
+        override = self._overriding(given, model.mixture, source, rng)
+        if labels is None and given.components is None:
+            mixture, free = (m.with_recording(found, source.n_rows) for m in (model.mixture, free))
+            model = dataclasses.replace(model, mixture=mixture)
         recipe = Starts(free, "kmeans", given.centres, override)
         explorer = HMMExplorer(model, source, recipe, chain)
         if labels is not None:
@@ -116,7 +126,7 @@ class Fitting(HMMState):
             labels = np.asarray(labelled.columns["init_labels"]).astype(np.int64)
             return schedule.run(model, source, explorer.from_labels(source, labels))
         if given.components is not None:
-            states = MixtureParameters.of(np.full(k, 1 / k), given.components)
+            states = override(MixtureParameters.of(np.full(k, 1 / k), given.components))
             return schedule.run(model, source, explorer.from_states(source, states))
 
         guided = bool(given.fields or chain or self._fixed_names())
@@ -128,5 +138,5 @@ class Fitting(HMMState):
             rng(),
             settled=given.centres is not None or k == 1,
             repair=not guided and emissions._may_repair(),
-            move=not guided,
+            move=not given.fields and not emissions.fixed,
         )

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastem.engine.search.trials import discount
 from fastem.estimators import arguments
 from fastem.estimators.gaps import Gaps
 from fastem.estimators.hmm import validation
@@ -76,6 +77,16 @@ class HMMEstimator(Fitting):
 
     def _assess(self, X: Any, lengths: Any = None) -> dict[str, float]:
         return criteria.facts(*self._totals(X, lengths))
+
+    def _discount(self, X: Any, lengths: Any = None) -> float:
+        """The part of its log-likelihood that the fit to these steps cannot honestly claim."""
+        emissions = self._emissions()
+        _, params, source = self._scorer(X, lengths, whole=True)
+        found = emissions._survey(source)
+        calibration = emissions._calibrate(source, found)
+        family = emissions._family(calibration, found.missing, emissions.fixed)
+        model = self._model(emissions, family.with_recording(found, source.n_rows))
+        return discount(model, params, source) * source.reduce(_count_observed)
 
     def _totals(self, X: Any, lengths: Any) -> tuple[float, int, int]:
         model, params, source = self._scorer(X, lengths)

@@ -7,12 +7,16 @@ from typing import Any, Self
 import numpy as np
 
 from fastem.engine import online
-from fastem.engine.run import Run
-from fastem.engine.search import Schedule
+from fastem.engine.run import Run, Schedule
+from fastem.engine.search.trials import discount
+from fastem.engine.stopping import n_observations, resolution
 from fastem.estimators import arguments, inputs
 from fastem.estimators.base import Callback
 from fastem.estimators.mixture.state import MixtureState
 from fastem.exceptions import FitError
+from fastem.families.base import FLOAT64
+from fastem.families.survey import Survey
+from fastem.inference import flaws
 from fastem.models import starts
 from fastem.models.explorer import MixtureExplorer
 from fastem.models.mixture import (
@@ -25,9 +29,7 @@ from fastem.sources import Random, Source
 
 
 class Fitting(MixtureState):
-    _MOVES = True  # whether the search may merge, split and re-seed components
     _STARTS = starts.Starts
-    _TINY = 0  # rows times components below which the search is kept short
 
     def fit(
         self,
@@ -90,8 +92,9 @@ class Fitting(MixtureState):
             return estimator
 
         scheme = self._scheme(rng, model.n_parameters)
+        tol = resolution(source, model.n_parameters)
         with self._schedule(
-            scheme, lambda run: record(self._copy(), run), callback, unit
+            scheme, lambda run: record(self._copy(), run), callback, tol, unit
         ) as schedule:
             if warm:
                 run = schedule.run(
@@ -102,10 +105,39 @@ class Fitting(MixtureState):
                     self._family(calibration, found.missing, frozenset()) if fixed else model.family
                 )
                 run = self._search(
-                    model, self._model(free, precision, frozenset()), source, schedule, rng
+                    model, self._model(free, precision, frozenset()), source, found, schedule, rng
                 )
         record(self, run)
+        self._flaws = []
+        if run.step is not None:
+            endless = flaws.missing_maxima(model, run.params, source)
+            self._note_flaws(run, run.model, run.params, run.point.statistics, endless)
         return run
+
+    def _discount(
+        self, X: Any, y: Any = None, sample_weight: Any = None, **row_arguments: Any
+    ) -> float:
+        """The part of its log-likelihood that the fit to these rows cannot honestly claim."""
+        source = self._scorer(X, y, sample_weight, **row_arguments)[2]
+        model, params = self._recorded(source)
+        return discount(model, params, source) * source.total_weight
+
+    def _held_out(self, X: Any, held: np.ndarray, y: Any = None, **row_arguments: Any) -> float:
+        """The log-likelihood of rows with the weights ``held``, which the fit did not see."""
+        scorer, _, source = self._scorer(X, y, **row_arguments)
+        model, params = self._recorded(source)
+        rows = params.weights * min(n_observations(source), model.family.recording.n_independent)
+        params = MixtureParameters.of(
+            params.weights, model.family.predictive(params.components, rows)
+        )
+        return scorer.log_likelihood(params, source.attach(sample_weight=held))[0]
+
+    def _recorded(self, source: Source) -> tuple[Mixture, MixtureParameters]:
+        """The model and its parameters as the search on these rows knew them."""
+        found, fixed = self._survey(source), self._fixed_names()
+        family = self._family(self._memory["calibration"], found.missing, fixed)
+        model = self._model(family, FLOAT64, fixed).with_recording(found, source.n_rows)
+        return model, self._resumed(model, source)
 
     def _check_size(self, source: Source) -> None:
         if source.n_rows < 2:
@@ -118,25 +150,25 @@ class Fitting(MixtureState):
                 f" n_components = {self.n_components}, n_samples = {source.n_rows}"
             )
 
-    def _n_searches(self, source: Source) -> int:
-        return 1
-
     def _search(
         self,
         model: Mixture,
         free: Mixture,
         source: Source,
+        found: Survey,
         schedule: Schedule,
         rng: Callable[[], Random],
     ) -> Run:
         """A start that the user gave is followed. Anything else is searched for."""
-        k, given = self.n_components, self._given_start(model.family)
+        k, given, fixed = self.n_components, self._given_start(model.family), self._fixed_names()
         weights = self.weights_init
         if weights is not None:
             weights = arguments.as_weights(weights, (k,), "weights_init", "weights")
 
+        with_given = self._overriding(given, model, source, rng)
+
         def override(params: MixtureParameters) -> MixtureParameters:
-            params = params._replace(components=params.components._replace(**given.fields))
+            params = with_given(params)
             return params if weights is None else model.with_weights(params, weights)
 
         if "init_labels" in source.columns:
@@ -147,11 +179,16 @@ class Fitting(MixtureState):
         # Without centres to part the rows among, nothing speaks for other weights than equal ones.
         if given.components is not None and (weights is not None or given.centres is None):
             weights = np.full(k, 1 / k) if weights is None else weights
-            return schedule.run(model, source, MixtureParameters.of(weights, given.components))
+            return schedule.run(
+                model, source, override(MixtureParameters.of(weights, given.components))
+            )
 
+        if k > 1:
+            model = model.with_recording(found, source.n_rows)
+            free = free.with_recording(found, source.n_rows) if fixed else model
         recipe = self._STARTS(free, getattr(self, "init_params", "kmeans"), given.centres, override)
         searching = dataclasses.replace(model, rule=SOFT) if model.rule is STOCHASTIC else model
-        fixed, may_move = self._fixed_names(), self._MOVES and not given.fields
+        may_move = not given.fields
         return self._explore(
             model,
             source,
@@ -161,6 +198,4 @@ class Fitting(MixtureState):
             settled=given.centres is not None,
             repair=may_move and not fixed and weights is None and self._may_repair(),
             move=may_move and fixed <= {"weights"},
-            hurried=source.n_rows * k < self._TINY,
-            n_searches=self._n_searches(source),
         )

@@ -69,7 +69,7 @@ class Streaming(Fitting):
         memory, searched = self._recall(model.family)
         if memory.statistics is None:
             memory = self._implied_memory(memory, model, params, source)
-        if searched and self._may_repair() and self._MOVES and not (fixed or self._has_start()):
+        if searched and self._may_repair() and not (fixed or self._has_start()):
             memory = self._revived(memory)
 
         unit = online.batch_rows(model.n_parameters)

@@ -2,27 +2,35 @@
 
 import abc
 import dataclasses
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
 from fastem.exceptions import FitError
-from fastem.families.base import Family, Plan, Sums, average, empty_components
+from fastem.families import claims
+from fastem.families.base import Family, Plan, Recording, Sums, average, empty_components
 from fastem.families.censored.natural import Natural, NaturalExponential, NaturalNormal
 from fastem.families.censored.observation import Kernel, Observation
 from fastem.families.censored.stand_ins import stand_ins
 from fastem.families.gaussian.family import GaussianFamily
+from fastem.families.gaussian.floor import RESTING
 from fastem.families.gaussian.moments import Moments
 from fastem.families.gaussian.values import Gaussians
+from fastem.families.recording import recording
+from fastem.families.survey import Survey
 from fastem.kernels import censored
 from fastem.sources import Batch, Random
+
+_FAR = 10.0  # times
 
 
 class Censored(Family):
     """What the distributions share. Censored values count as missing data."""
 
     scales = ("sigmas", "rates")
+    can_hide_most = True
 
     kernel: ClassVar[Kernel]
     observation: Observation
@@ -64,6 +72,12 @@ class Censored(Family):
         if self.n_components > 1 and (below | above).any():
             points[rows] = stand_ins(points[rows], below, above, batch.weights[rows])
         return points[:, None]
+
+    def with_recording(self, found: Survey, n_rows: int) -> Self:
+        """Only exact values have a density."""
+        exact = Batch(found.sample.columns | {"X": found.sample.columns["exact"]})
+        found = found._replace(sample=exact, deviations=np.zeros(1))
+        return dataclasses.replace(self, recording=recording(found, n_rows))  # type: ignore[type-var]
 
     def seen_weights(self, components: Any, log_weights: np.ndarray) -> np.ndarray:
         """Each component's share of the values within the shared window."""
@@ -110,6 +124,39 @@ class CensoredNormal(Censored, GaussianFamily):
         centres = components.means if "means" in self.fixed else means
         return NaturalNormal(centres[:, 0], np.sqrt(variances[:, 0]), self.fixed)
 
+    def collapsed(self, components: Gaussians) -> np.ndarray:
+        """Censored rows may all be pulled onto one value, so the data's own spread says nothing."""
+        resting = components.covariances[:, 0] <= RESTING * self.floor.variances
+        return np.asarray((resting & ("covariances" not in self.fixed)) | components.collapsed)
+
+    def describe_collapse(self, components: Gaussians, c: int, columns: Sequence[str]) -> str:
+        value = (
+            np.exp(components.means[c, 0])
+            if self.observation.logarithmic
+            else components.means[c, 0]
+        )
+        return f"could all be {value:z.6g}, so that the likelihood has no maximum"
+
+    def limits(self, components: Gaussians) -> Iterator[tuple[int, str, Gaussians]]:
+        assert self.overall is not None
+        means, variances = components.means, components.covariances
+        sigmas, apart = np.sqrt(variances), means - self.overall.means
+        ways = {
+            "its sigma falls to zero": ("covariances", 0, 1 / _FAR),
+            "its mean grows": ("means", _FAR * sigmas, 1),
+            "its mean falls": ("means", -_FAR * sigmas, 1),
+            "its sigma grows": (
+                "covariances",
+                (_FAR - 1) * apart * ("means" not in self.fixed),
+                _FAR,
+            ),
+        }
+        for c, one in enumerate(np.eye(len(means))[:, :, None]):
+            for how, (name, shift, factor) in ways.items():
+                if name not in self.fixed:
+                    far = means + one * shift, variances * factor ** (2.0 * one)
+                    yield c, how, Gaussians.from_covariances(*far)
+
     def named(self, components: Gaussians) -> dict[str, Any]:
         return {"means": components.means[:, 0], "sigmas": np.sqrt(components.covariances[:, 0])}
 
@@ -143,6 +190,7 @@ class CensoredExponential(Censored):
     # What only a fit needs.
     overall_mean: float = 1.0
     least_mean: float = 1e-150  # exact zeros would otherwise take a rate without bound
+    recording: Recording = Recording()  # noqa: RUF009
     missing: bool = True
 
     @property
@@ -190,6 +238,37 @@ class CensoredExponential(Censored):
 
     def collapsed(self, components: Exponentials) -> np.ndarray | bool:
         return components.collapsed
+
+    def tempered(
+        self, components: Exponentials, rows: np.ndarray, by_chance: claims.Chance
+    ) -> Exponentials | None:
+        means = 1 / components.rates
+        # Variances would let one component that never fails make all others look narrow.
+        typical = np.exp(claims.pooled(np.log(means), rows))
+        which = claims.doubtful(rows, 2, components.collapsed, typical / means, by_chance)
+        if "rates" in self.fixed or not (which.any() or self.has_spikes(components)):
+            return None
+        means = np.where(which, (rows * means + typical) / (rows + 1), means)
+        return Exponentials(1 / np.maximum(means, self.recording.steps))
+
+    def describe_collapse(self, components: Exponentials, c: int, columns: Sequence[str]) -> str:
+        return "could all be 0, so that the likelihood has no maximum"
+
+    def limits(self, components: Exponentials) -> Iterator[tuple[int, str, Exponentials]]:
+        for c, one in enumerate(np.eye(self.n_components) if "rates" not in self.fixed else ()):
+            yield c, "its rate falls to zero", Exponentials(components.rates / _FAR**one)
+            yield c, "its rate grows", Exponentials(components.rates * _FAR**one)
+
+    def has_spikes(self, components: Exponentials) -> bool:
+        """No density can exceed 1 / step."""
+        return "rates" not in self.fixed and bool(
+            (components.rates * self.recording.steps).max() > 1.001
+        )
+
+    def without_spikes(self) -> Self:
+        return dataclasses.replace(
+            self, least_mean=max(self.least_mean, np.max(self.recording.steps))
+        )
 
     def draw(
         self, components: Exponentials, labels: np.ndarray, uniforms: np.ndarray

@@ -133,7 +133,8 @@ class Observation:
     def survey(self, source: Source) -> Survey:
         """Checks every row, and measures the rows' points."""
         sample = source.sample(SAMPLE_ROWS, np.random.default_rng(0))
-        points = self.points(sample)[:, :1]
+        points, lower, upper = np.hsplit(self.points(sample), 3)
+        columns = {"X": points, "exact": np.where(lower == upper, points, np.nan)}
         known = points[(np.abs(points[:, 0]) <= censored.LARGEST_END) & (sample.weights > 0)]
         origin = np.array([known[0, 0] if len(known) else 0.0, 0.0, 0.0])
         sums = source.reduce(functools.partial(self._survey_batch, origin))
@@ -144,7 +145,7 @@ class Observation:
                 )
         if not sums[0, 0]:
             raise ValueError("X has no observed value: every row is open at both ends.")
-        return Survey.of(origin[:1], sums[:, :1], True, Batch(sample.columns | {"X": points}))
+        return Survey.of(origin[:1], sums[:, :1], True, Batch(sample.columns | columns))
 
     def _survey_batch(self, origin: np.ndarray, batch: Batch) -> np.ndarray:
         read, operands = self._read()

@@ -2,15 +2,18 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from fastem.exceptions import FitError
+from fastem.families import claims
 from fastem.families.base import (
     FLOAT64,
     Family,
     Plan,
+    Recording,
     Sums,
     empty_components,
     per_component,
@@ -19,12 +22,20 @@ from fastem.families.experts import values
 from fastem.families.experts.values import Experts, Frame, Regressions, row_dots
 from fastem.families.gaussian import plans
 from fastem.families.gaussian.moments import Moments, blended, central
-from fastem.families.survey import LARGEST_VALUE, refuse_cells, refuse_huge_values, refuse_missing
+from fastem.families.recording import recording
+from fastem.families.survey import (
+    LARGEST_VALUE,
+    Survey,
+    refuse_cells,
+    refuse_huge_values,
+    refuse_missing,
+    survey,
+)
 from fastem.kernels import experts, gaussian_full, products
 from fastem.kernels.cholesky import RESOLVED
 from fastem.kernels.elementary import LOG_2PI
 from fastem.kernels.transfer import load
-from fastem.sources import Batch, Random
+from fastem.sources import ArraySource, Batch, Random
 
 _READ = (load, load.using(X="y", x="response"), experts.centre_pairs.using(y="response"))
 _DENSITY = (products.affine().using(x="joint", offsets="levels"), experts.residual_density)
@@ -42,6 +53,7 @@ class ExpertFamily(Family):
     tied: bool = False
     fixed: frozenset[str] = frozenset()
     missing: bool = False
+    recording: Recording = Recording()  # noqa: RUF009
 
     @property
     def n_columns(self) -> int:
@@ -168,6 +180,44 @@ class ExpertFamily(Family):
     def collapsed(self, components: Experts) -> np.ndarray | bool:
         return components.collapsed
 
+    def tempered(
+        self, components: Experts, rows: np.ndarray, by_chance: claims.Chance
+    ) -> Experts | None:
+        variances = components.sigmas**2
+        narrowness = claims.pooled(variances, rows) / variances
+        which = claims.doubtful(rows, self.fewest_rows, components.collapsed, narrowness, by_chance)
+        if "sigmas" in self.fixed or not (which.any() or self.has_spikes(components)):
+            return None
+        variances = claims.with_one_more_row(variances, rows, which)
+        return components._replace(sigmas=np.sqrt(np.maximum(variances, self._step_floor)))
+
+    @property
+    def fewest_rows(self) -> int:
+        return 2 * (self.n_columns + 2)
+
+    def with_recording(self, found: Survey, n_rows: int) -> Self:
+        return dataclasses.replace(self, recording=recording(survey_of_y(found), n_rows))
+
+    def describe_collapse(self, components: Experts, c: int, columns: Sequence[str]) -> str:
+        return "have their y exactly on one line"
+
+    @property
+    def feature_steps(self) -> float:
+        return 0.0
+
+    @property
+    def _step_floor(self) -> float:
+        return float(self.recording.variances.max())
+
+    def has_spikes(self, components: Experts) -> bool:
+        return (
+            "sigmas" not in self.fixed and components.sigmas.min() ** 2 < self._step_floor / 1.001
+        )
+
+    def without_spikes(self) -> Self:
+        floors = np.append(self.frame.floors[:-1], max(self.frame.floors[-1], self._step_floor))
+        return dataclasses.replace(self, frame=self.frame._replace(floors=floors))
+
     def check(self, batch: Batch) -> bool:
         refuse_huge_values(batch)
         refuse_missing(batch)
@@ -198,6 +248,11 @@ class ExpertFamily(Family):
     def gate(self, components: Experts, log_weights: np.ndarray) -> np.ndarray:
         """The gate's coefficients (k, 1 + p) for x measured from the frame's origin."""
         return np.column_stack([log_weights, np.zeros_like(components.coef)])
+
+
+def survey_of_y(inputs: Survey) -> Survey:
+    rows = inputs.sample.columns
+    return survey(ArraySource(rows | {"X": rows["y"][:, None]}))
 
 
 def refuse_bad_responses(batch: Batch) -> None:

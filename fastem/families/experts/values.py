@@ -23,7 +23,7 @@ class Frame(NamedTuple):
     origins: np.ndarray
     scales: np.ndarray  # standard deviations, and 1 for a constant column
     floors: np.ndarray  # variances below these are rounding
-    extremes: np.ndarray  # (2, p): the least and the largest x - origin
+    extremes: np.ndarray  # (2, p): the least and the largest x - origin, but for a few far rows
 
 
 class Regressions(NamedTuple):

@@ -1,26 +1,31 @@
 """The Gaussian family: its M-step, composed from a structure, a floor and an optional prior."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
 
 import numpy as np
 
+from fastem.exceptions import listed
+from fastem.families import claims
 from fastem.families.base import (
     Family,
     Plan,
+    Recording,
     Sums,
     empty_components,
     per_component,
 )
 from fastem.families.gaussian import plans, pruning
-from fastem.families.gaussian.floor import Floor, Spread
+from fastem.families.gaussian.floor import RESTING, VARYING, Floor, Spread, is_below, raised
 from fastem.families.gaussian.moments import Moments, blended, outer
 from fastem.families.gaussian.prior import NormalInverseWishart
 from fastem.families.gaussian.structures import Structure, bound_eigenvalue_ratio
-from fastem.families.gaussian.values import Gaussians, diagonals
-from fastem.families.survey import has_missing, refuse_huge_values, refuse_missing
+from fastem.families.gaussian.values import Gaussians, diagonals, precision_diagonals
+from fastem.families.recording import recording
+from fastem.families.survey import Survey, has_missing, refuse_huge_values, refuse_missing
 from fastem.kernels.elementary import LOG_2PI
 from fastem.sources import Batch, Random
 
@@ -40,6 +45,7 @@ class GaussianFamily(Family):
     prior: NormalInverseWishart | None = None
     max_eigenvalue_ratio: float | None = None
     fixed: frozenset[str] = frozenset()
+    recording: Recording = Recording()  # noqa: RUF009
 
     @property
     def n_parameters(self) -> int:
@@ -123,6 +129,64 @@ class GaussianFamily(Family):
 
     def collapsed(self, components: Gaussians) -> np.ndarray | bool:
         return components.collapsed
+
+    def describe_collapse(self, components: Gaussians, c: int, columns: Sequence[str]) -> str:
+        assert self.overall is not None
+        own = c % len(components.covariances)
+        varying = self.overall.covariances > VARYING * self.floor.variances
+        for floors in (self.floor.variances, self._step_floors):
+            flat = varying & (diagonals(components.covariances)[own] <= RESTING * floors)
+            if flat.any():
+                values = (
+                    f"{components.means[c, j]:z.6g} in {columns[j]}"
+                    for j in np.flatnonzero(flat).tolist()
+                )
+                return f"all hold {listed(values)}"
+        pressures = precision_diagonals(components.factors)[own] * self._step_floors * varying
+        involved = np.flatnonzero(pressures >= pressures.max() / 100).tolist()
+        return f"lie on one plane in {listed(columns[j] for j in involved)}"
+
+    def with_recording(self, found: Survey, n_rows: int) -> Self:
+        return dataclasses.replace(self, recording=recording(found, n_rows))
+
+    def tempered(
+        self, components: Gaussians, rows: np.ndarray, by_chance: claims.Chance
+    ) -> Gaussians | None:
+        if not self._is_unbounded:
+            return None
+        means, covariances = components.means, components.covariances
+        if len(covariances) == len(rows) > 1:
+            ratios = components.precisions * claims.pooled(covariances, rows)
+            narrowness = ratios.sum(axis=(1, 2)) if ratios.ndim == 3 else ratios.max(axis=1)
+            which = claims.doubtful(
+                rows, self.fewest_rows, components.collapsed, narrowness, by_chance
+            )
+            if which.any():
+                covariances = claims.with_one_more_row(covariances, rows, which)
+        if self.has_spikes(components):
+            covariances = raised(covariances, self._step_floors)
+        elif covariances is components.covariances:
+            return None
+        return Gaussians.from_covariances(means, covariances)
+
+    @property
+    def fewest_rows(self) -> int:
+        return 2 * (self.n_columns + 1) if self.structure.has_matrices else 4
+
+    @property
+    def _is_unbounded(self) -> bool:
+        return self.prior is None and "covariances" not in self.fixed
+
+    @functools.cached_property
+    def _step_floors(self) -> np.ndarray:
+        return np.asarray(np.maximum(self.recording.variances, self.floor.variances))
+
+    def has_spikes(self, components: Gaussians) -> bool:
+        floors = self.recording.variances
+        return self._is_unbounded and bool(floors.any()) and is_below(components, floors)
+
+    def without_spikes(self) -> Self:
+        return dataclasses.replace(self, floor=Floor(self._step_floors))
 
     def penalty(self, components: Gaussians) -> float:
         return 0.0 if self.prior is None else self.prior.log_density(components)

@@ -15,6 +15,7 @@ from fastem.families.gaussian.values import (
     diagonals,
     factorise_any,
     from_axes,
+    precision_diagonals,
     precisions_of,
 )
 from fastem.families.survey import Survey
@@ -22,8 +23,8 @@ from fastem.kernels.cholesky import RESOLVED, factorise
 
 _FLOOR_FRACTION = 1e-6  # of the variance within a component
 _FRAYING = 1e-10
-_RESTING = 1.001  # floors
-_VARYING = 10  # floors
+RESTING = 1.001  # floors
+VARYING = 10  # floors
 
 ILL_DEFINED = (
     "Fitting the mixture model failed because some components have ill-defined empirical covariance"
@@ -83,7 +84,7 @@ class Floor:
             return Gaussians(means, covariances, factors, log_dets)
         close = pressures >= 0.5
         if covariances.ndim == 3:  # the pressure is only a bound, and a loose one for many columns
-            least = _RESTING * np.maximum(floors, RESOLVED * diagonals(covariances[close]))
+            least = RESTING * np.maximum(floors, RESOLVED * diagonals(covariances[close]))
             margins = covariances[close] - least[:, :, None] * np.eye(len(floors))
             close[close] = ~np.isfinite(factorise(margins)[1])
             if not close.any():
@@ -110,16 +111,40 @@ class Floor:
         if not (np.isfinite(covariances).all() and floors.min() > 0):
             raise FitError(ILL_DEFINED)
         if covariances.ndim == 2:
-            resting = covariances <= _RESTING * floors
-            varying = data.variances(covariances.shape[1]) > _VARYING * floors
+            resting = covariances <= RESTING * floors
+            varying = data.variances(covariances.shape[1]) > VARYING * floors
             return np.maximum(covariances, floors), np.any(resting & varying, axis=1)
-        roots = np.sqrt(floors)
-        scales = roots[:, :, None] * roots[:, None, :]
-        values, axes = _small_eigenvalues(covariances / scales)
-        varying = data.along(axes / roots[:, :, None]) > _VARYING
-        # Adding only what is lacking leaves the well-resolved directions their precision.
-        lacking = from_axes(axes, np.maximum(1 - values, 0)) * scales
-        return covariances + lacking, np.any((values <= _RESTING) & varying, axis=1)
+        lacking, values, directions = _shortfall(covariances, floors)
+        varying = data.along(directions) > VARYING
+        return covariances + lacking, np.any((values <= RESTING) & varying, axis=1)
+
+
+def is_below(gaussians: Gaussians, floors: np.ndarray) -> bool:
+    """Whether some variance is less than these floors, in any direction."""
+    floors = floors / RESTING
+    pressures = precision_diagonals(gaussians.factors) * floors
+    if pressures.max() > 1 or gaussians.factors.ndim == 2 or pressures.sum(axis=1).max() < 1:
+        return bool(pressures.max() > 1)
+    return not np.isfinite(factorise(gaussians.covariances - np.diag(floors))[1]).all()
+
+
+def raised(covariances: np.ndarray, floors: np.ndarray) -> np.ndarray:
+    """The nearest covariances that lie above these floors."""
+    if covariances.ndim == 2:
+        return np.maximum(covariances, floors)
+    floors = np.maximum(floors, RESOLVED * diagonals(covariances))
+    return np.asarray(covariances + _shortfall(covariances, floors)[0])
+
+
+def _shortfall(covariances: np.ndarray, floors: np.ndarray) -> tuple[np.ndarray, ...]:
+    """What the matrices lack, their thin variances in floors, and the directions of those.
+
+    Adding only what is lacking leaves the well-resolved directions their precision.
+    """
+    roots = np.sqrt(floors)
+    scales = roots[:, :, None] * roots[:, None, :]
+    values, axes = _small_eigenvalues(covariances / scales)
+    return from_axes(axes, np.maximum(1 - values, 0)) * scales, values, axes / roots[:, :, None]
 
 
 def _small_eigenvalues(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

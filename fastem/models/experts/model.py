@@ -1,6 +1,7 @@
 """A mixture with a gate in the place of its weights."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -23,3 +24,10 @@ class GatedMixture(Mixture):
     def m_step(self, statistics: MixtureStatistics, params: MixtureParameters) -> MixtureParameters:
         shares = np.maximum(statistics.counts / statistics.counts.sum(), EMPTY_SHARE)
         return MixtureParameters.of(shares, super().m_step(statistics, params).components)
+
+    def shortened(self, before: MixtureParameters, after: MixtureParameters) -> Any:
+        """The gate's step is safe for the usual rows, and far ones may want a shorter one."""
+        old, new = before.components.gate, after.components.gate
+        if np.array_equal(old, new):
+            return None
+        return after._replace(components=after.components._replace(gate=(old + new) / 2))

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from fastem.models.features import Features
 from fastem.models.kmeans import Points
 from fastem.models.mixture import (
     MixtureParameters,
 )
-from fastem.models.starts import Features, Starts, from_labels
+from fastem.models.starts import Starts, from_labels
 from fastem.products import dot
 from fastem.sources import ArraySource, Batch, Random
 
@@ -38,7 +39,11 @@ class ExpertStarts(Starts):
         partitions = [functools.partial(clusters, view) for view in views]
         if self.centres is not None:
             partitions = [functools.partial(_nearest_line, self.centres, sample.whole())]
-        return (functools.partial(start, partition) for partition in itertools.cycle(partitions))
+        starts = [functools.partial(start, partition) for partition in partitions]
+        if not racing or self.centres is not None:
+            return itertools.cycle(starts)
+        few = functools.partial(self.from_few_rows, sample, features, rng)
+        return itertools.chain(starts, itertools.cycle([few, starts[0], few, starts[1]]))
 
 
 def _pulls(features: Features) -> Points:

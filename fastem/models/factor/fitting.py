@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fastem.engine.run import Rule, Run
-from fastem.engine.search import Schedule, better
+from fastem.engine.run import Rule, Run, Schedule
 from fastem.families.survey import digest, survey
 from fastem.models.factor import rows
 from fastem.models.factor.model import FactorModel, settled
@@ -125,7 +124,7 @@ class Problem:
                 break
             ends.append(run.params.noise)
             run = trial.run(self.model, self.source, next(starts))
-            if better(run, best, max(100 * self.tol, self._rounding(run))):
+            if run.objective - max(100 * self.tol, self._rounding(run)) > best.objective:
                 best = run.advance(schedule.rule, schedule.max_iter, schedule.observer)
         return best
 

@@ -13,7 +13,8 @@ import numpy as np
 from scipy.linalg import lapack  # whose wrappers cost a fifth of NumPy's
 
 from fastem.engine.model import Point
-from fastem.engine.run import Rule, Run, Scheme, Step, remaining_gain_below
+from fastem.engine.run import Rule, Run, Scheme, Step
+from fastem.engine.stopping import remaining_gain_below
 from fastem.exceptions import FitError
 from fastem.models.factor.values import Factors, FactorStatistics
 from fastem.sources import Source
@@ -114,6 +115,9 @@ class FactorModel:
 
     def n_flaws(self, params: Factors) -> int:
         return 0  # unlike a collapsed component, a Heywood case can be the true maximum
+
+    def shortened(self, before: Factors, after: Factors) -> None:
+        return None
 
     def is_near_symmetry(self, statistics: FactorStatistics, params: Factors) -> bool:
         return False

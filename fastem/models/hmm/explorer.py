@@ -1,25 +1,23 @@
-"""Where a hidden Markov model starts, and its moves out of poor optima.
-
-Both come from the mixture of its states, with a chain counted from the labels that they give.
-"""
+"""Where a hidden Markov model starts: mostly from labels, with a chain counted from those."""
 
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from fastem.engine.search import Start
 from fastem.models.explorer import MixtureExplorer
+from fastem.models.features import Features
 from fastem.models.hmm.chain import Chain
 from fastem.models.hmm.model import HiddenMarkov, HMMParameters
+from fastem.models.hmm.moves import ChainMoves, moving_averages
 from fastem.models.kmeans import Points
 from fastem.models.mixture import MixtureParameters
-from fastem.models.starts import Features, Starts, from_labels
+from fastem.models.starts import Starts, from_labels
 from fastem.sources import Random
 from fastem.sources.sequences import Sequences, positions
-
-Start = Callable[[], HMMParameters]
 
 _EXCERPT_STEPS = 64
 _FEWEST_EXCERPTS = 256
@@ -27,6 +25,7 @@ _WORST_SHARE = 4  # one excerpt in this many is among the worst fitted, in a foc
 _DOUBT = 0.1  # of each starting probability, spread over all states
 _SMOOTHING = (2.0, 5.0)  # log₂ of the steps that are averaged
 _LLOYD_STEPS = 20
+_STICKIEST = 0.8  # of a random chain
 
 
 @dataclasses.dataclass
@@ -83,22 +82,36 @@ class HMMExplorer:
         return self.source.excerpt(self._excerpts, chosen, weights[chosen])
 
     def starts(self, sample: Any, rng: Random, racing: bool) -> Iterator[Start]:
-        """In turn, from clusters of single steps and from stretches of time."""
-        features = Features(self.model.mixture, sample.whole())
+        """In turn: from clusters of single steps, from stretches of time, and later at random."""
+        features = self.states.features_of(sample)
         for turn, clusters in enumerate(self.recipe.draw(sample, features, rng, racing)):
-            yield functools.partial(self._from_clusters, sample, clusters)
+            if turn < 2 or not (racing and turn % 2):
+                yield functools.partial(self.from_clusters, sample, clusters)
             if self.recipe.centres is None:
                 in_order = self.ordered and turn == 0
                 yield functools.partial(self._from_stretches, sample, features, rng, in_order)
+                if racing and turn:
+                    yield functools.partial(self._at_random, sample, features, rng)
 
-    def moves(
-        self, params: HMMParameters, sample: Any, rng: Random, repairs: bool
-    ) -> Iterator[Start]:
-        for move in self.states.moves(params.states, sample, rng, repairs):
-            yield functools.partial(self._from_clusters, sample, move)
+    def _at_random(self, sample: Sequences, features: Features, rng: Random) -> HMMParameters:
+        k, stay = self.n_components, rng.uniform(0, _STICKIEST)
+        transitions = stay * np.eye(k) + (1 - stay) * rng.dirichlet(np.ones(k), k)
+        chain = Chain(np.full(k, 1 / k), transitions)._replace(**self.given)
+        return HMMParameters(chain, self.recipe.from_few_rows(sample, features, rng))
 
-    def thin_parameters(self, params: HMMParameters, sample: Any, whole: bool) -> float:
-        return self.states.thin_parameters(params.states, sample, whole)
+    def moves(self, params: HMMParameters, sample: Any, rng: Random) -> ChainMoves:
+        return ChainMoves(self, params, sample, rng)
+
+    def has_spikes(self, params: HMMParameters) -> bool:
+        return self.states.has_spikes(params.states)
+
+    def without_spikes(self) -> Self:
+        states = self.states.without_spikes()
+        model = dataclasses.replace(self.model, mixture=states.model)
+        return dataclasses.replace(self, model=model, recipe=states.recipe)
+
+    def agree(self, first: HMMParameters, second: HMMParameters, sample: Any) -> bool:
+        return self.states.agree(first.states, second.states, sample)
 
     def from_labels(self, sample: Sequences, labels: np.ndarray) -> HMMParameters:
         states = self.recipe.override(from_labels(self.recipe.model, sample, labels))
@@ -118,7 +131,7 @@ class HMMExplorer:
         transitions = (1 - _DOUBT) * counts / counts.sum(axis=1, keepdims=True) + _DOUBT / k
         return HMMParameters(Chain(initial, transitions), states)
 
-    def _from_clusters(
+    def from_clusters(
         self, sample: Sequences, make: Callable[[], MixtureParameters]
     ) -> HMMParameters:
         states = make()
@@ -136,7 +149,7 @@ class HMMExplorer:
             return self.from_labels(sample, (k * _progress(sample)).astype(np.int64))
         values = features.standardised.values
         values = np.hstack([values, np.abs(values)])  # the second half shows changes of spread
-        averages = _moving_averages(values, sample.bounds, int(2 ** rng.uniform(*_SMOOTHING)))
+        averages = moving_averages(values, sample.bounds, int(2 ** rng.uniform(*_SMOOTHING)))
         points = Points(averages - averages.mean(axis=0), features.weights)
         labels = points.partition(k, rng, _LLOYD_STEPS)
         return self.from_labels(sample, self._by_time(labels, sample) if self.ordered else labels)
@@ -153,12 +166,3 @@ def _progress(sample: Sequences) -> np.ndarray:
     """How far into its sequence each step lies, in [0, 1)."""
     lengths = np.diff(sample.bounds)
     return np.asarray(positions(lengths) / np.repeat(lengths, lengths))
-
-
-def _moving_averages(values: np.ndarray, bounds: np.ndarray, span: int) -> np.ndarray:
-    """The mean of about ``span`` steps around each, within its sequence."""
-    steps, lengths = np.arange(len(values)), np.diff(bounds)
-    firsts = np.maximum(steps - span // 2, np.repeat(bounds[:-1], lengths))
-    ends = np.minimum(steps + span // 2 + 1, np.repeat(bounds[1:], lengths))
-    running = np.vstack([np.zeros(values.shape[1]), np.cumsum(values, axis=0)])
-    return np.asarray((running[ends] - running[firsts]) / (ends - firsts)[:, None])

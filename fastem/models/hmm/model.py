@@ -49,6 +49,10 @@ class HiddenMarkov:
     mixture: Mixture
     fixed: frozenset[str] = frozenset()  # of the chain's fields
 
+    @property
+    def precise(self) -> "HiddenMarkov":
+        return self
+
     def n_parameters(self, chain: Chain) -> int:
         free = (part for name, part in chain._asdict().items() if name not in self.fixed)
         return self.mixture.family.n_parameters + sum(map(n_free, free))
@@ -99,8 +103,17 @@ class HiddenMarkov:
         found = Chain.of(estimate(counts.stacked, previous.stacked))
         return found._replace(**{name: getattr(previous, name) for name in self.fixed})
 
+    def tempered(
+        self, params: HMMParameters, statistics: HMMStatistics, source: Any, n_rows: float
+    ) -> HMMParameters | None:
+        states = self.mixture.tempered(params.states, statistics.states, source, n_rows)
+        return states and params._replace(states=states)
+
     def n_flaws(self, params: HMMParameters) -> int:
         return self.mixture.n_flaws(params.states)
+
+    def shortened(self, before: HMMParameters, after: HMMParameters) -> None:
+        return None
 
     def is_near_symmetry(self, statistics: HMMStatistics, params: HMMParameters) -> bool:
         return self.mixture.is_near_symmetry(statistics.states, params.states)

@@ -1,0 +1,70 @@
+"""What the search asks of a model, beyond its steps."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Protocol, Self
+
+from fastem.engine.model import Model
+from fastem.sources import ArraySource, Random, Source
+
+Start = Callable[[], Any]  # makes starting parameters, or raises FitError
+
+
+class SearchedModel(Model, Protocol):
+    def tempered(self, params: Any, statistics: Any, source: Source, n_rows: float) -> Any:
+        """The parameters, widened to what ``n_rows`` rows can vouch for, or None if they can."""
+
+
+class Moves(Protocol):
+    """Rearrangements of one fit."""
+
+    @property
+    def has_weak_part(self) -> bool:
+        """Whether some part has few rows, or is hardly missed when it is left out."""
+
+    def promising(self) -> Iterable[Start]:
+        """Those that the rows speak for, best first."""
+
+    def repairs(self) -> Iterable[Start]:
+        """Those that put a degenerate or idle part to better use, best first."""
+
+    def at_random(self) -> Iterator[Start]:
+        """Without end."""
+
+    def exchanges(self) -> Iterable[tuple[Start, Callable[[Any], bool]]]:
+        """Those that give a part of one row to a real cluster, with a test that it was kept."""
+
+
+class Explorer(Protocol):
+    """Knows where a model might start. A ``sample`` is in memory."""
+
+    @property
+    def model(self) -> SearchedModel:
+        """The model that is fitted while searching."""
+
+    @property
+    def sample_rows(self) -> int:
+        """The rows that are enough to tell a good optimum from a poor one."""
+
+    @property
+    def n_parameters(self) -> int: ...
+
+    def row_work(self, params: Any) -> float:
+        """The multiply-adds of a pass, for each row."""
+
+    def draw(self, source: Source, size: int, rng: Random) -> ArraySource: ...
+
+    def focus(self, params: Any, source: Source, sample: ArraySource, rng: Random) -> ArraySource:
+        """A weighted sample in which the rows that these parameters fit badly are plentiful."""
+
+    def starts(self, sample: ArraySource, rng: Random, racing: bool) -> Iterator[Start]: ...
+
+    def moves(self, params: Any, sample: ArraySource, rng: Random) -> Moves: ...
+
+    def has_spikes(self, params: Any) -> bool:
+        """Whether some part is narrower than the steps in which the data were recorded."""
+
+    def without_spikes(self) -> Self:
+        """The explorer of a model that cannot have any."""
+
+    def agree(self, first: Any, second: Any, sample: ArraySource) -> bool:
+        """Whether two fits part the rows in all but the same way."""

@@ -1,0 +1,143 @@
+"""The course of a search: a heat and challenges on a sample, then ever more rows."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from fastem.engine.model import Model
+from fastem.engine.run import Run, Schedule, Scheme
+from fastem.engine.search import challenges
+from fastem.engine.search.explorer import Explorer, Start
+from fastem.engine.search.settings import SETTINGS
+from fastem.engine.search.trials import Candidate, Trials, judged, resumed, surviving
+from fastem.engine.stopping import n_observations, resolution
+from fastem.exceptions import FitError
+from fastem.sources import Random, Source
+
+
+@dataclasses.dataclass
+class Search:
+    model: Model
+    source: Source
+    explorer: Explorer
+    schedule: Schedule
+    rng: Random
+    scheme: Scheme  # of the runs on samples
+    converge_on_samples: bool = False
+    repair: bool = False
+
+    def __post_init__(self) -> None:
+        size = self.explorer.sample_rows
+        self.sampled = self.source.n_rows > SETTINGS.worth_sampling * size
+        size = size if self.sampled else self.source.n_rows
+        self.sample = self.explorer.draw(self.source, size, self.rng)
+
+    def restart(self, n_starts: int) -> Run:
+        """The best of ``n_starts`` runs, each taken to its end."""
+        starts = itertools.islice(self.explorer.starts(self.sample, self.rng, False), n_starts)
+        best = None
+        for run in surviving(functools.partial(self._to_its_end, start) for start in starts):
+            if n_starts == 1:
+                return run
+            found = judged(run, n_observations(self.source))
+            best = found if best is None or found.claim > best.claim else best
+            if run.stopped:
+                break
+        assert best is not None
+        return best.run
+
+    def race(self, move: bool) -> Run:
+        """Race several starts on a sample, improve the winner, and finish it on all rows."""
+        trials = self._trials(self.explorer, self.sample)
+        starts = trials.explorer.starts(self.sample, self.rng, True)
+        best = trials.heat(starts)
+        if self.repair and self.explorer.has_spikes(best.run.params):
+            trials = self._trials(self.explorer.without_spikes(), self.sample)
+            starts = trials.explorer.starts(self.sample, self.rng, True)
+            best = trials.heat(starts)
+        if self.sampled and move:
+            self.sample = trials.explorer.focus(best.run.params, self.source, self.sample, self.rng)
+            trials = dataclasses.replace(trials, source=self.sample)
+            starts = trials.explorer.starts(self.sample, self.rng, True)
+            best = trials.judge(trials.resume(best.run))
+        if move:
+            best = challenges.improve(trials, best, starts, self.rng, self._budget(trials, best))
+        return self._finish(trials, best)
+
+    def _trials(self, explorer: Explorer, rows: Source) -> Trials:
+        final_tol = resolution(self.source, explorer.n_parameters)
+        if self.sampled:
+            n_rows: float = rows.n_rows
+            noise = SETTINGS.sampling_noise * explorer.n_parameters
+            tol = max(noise, SETTINGS.trial_tol * explorer.sample_rows) / n_rows
+        else:
+            n_rows = n_observations(rows)
+            tol = min(SETTINGS.slack * final_tol, max(final_tol, SETTINGS.trial_tol))
+        max_passes = self.schedule.max_iter
+        return Trials(explorer, rows, not self.sampled, n_rows, tol, self.scheme, max_passes)
+
+    def _budget(self, trials: Trials, best: Candidate) -> float:
+        """In passes over the sample."""
+        n_rows, row_work = self.source.n_rows, trials.explorer.row_work(best.run.params)
+        small = SETTINGS.small_budget_work * min(1, SETTINGS.small_rows / n_rows)
+        work = SETTINGS.budget_passes * n_rows * row_work + max(SETTINGS.budget_work, small)
+        return float(work / (trials.source.n_rows * row_work + SETTINGS.pass_overhead))
+
+    def _to_its_end(self, start: Start) -> Run:
+        if not (self.repair or (self.converge_on_samples and self.sampled)):
+            run = self.schedule.run(self.model, self.source, start())
+            run.params  # noqa: B018 - the last M-step may fail too
+            return run
+        trials = self._trials(self.explorer, self.sample)
+        best = trials.judge(trials.begin(start))
+        if self.repair:
+            best = challenges.repair(trials, best, self.rng)
+        return self._finish(trials, best)
+
+    def _finish(self, trials: Trials, best: Candidate) -> Run:
+        """Take a run from the search's sample to the user's rule on all rows."""
+        n_strays = 0
+        if self.repair:
+            best, n_strays = challenges.regain_clusters(trials, best, self.rng)
+        for rows in self._levels():
+            best = self._on_level(self._trials(trials.explorer, rows), best)
+        run, explorer = best.run, self.explorer
+        final = self._on_all_rows(self.model, run)
+        # Without the floor, a component may slide onto one recorded value.
+        is_spiked = self.repair and not final.stopped and explorer.has_spikes(final.params)
+        if is_spiked and not explorer.agree(best.tempered, final.params, self.sample):
+            final = self._on_all_rows(explorer.without_spikes().model, run)
+        final.n_strays = n_strays
+        return final
+
+    def _on_level(self, trials: Trials, best: Candidate) -> Candidate:
+        """Converge on a larger sample, unless that lacks the rows of a small component."""
+        try:
+            larger = trials.judge(trials.resume(best.run))
+        except FitError:
+            return best
+        n_flaws = trials.explorer.model.n_flaws
+        return larger if n_flaws(larger.run.params) <= n_flaws(best.run.params) else best
+
+    def _on_all_rows(self, model: Any, run: Run) -> Run:
+        schedule = self.schedule
+        if schedule.scheme is not self.scheme or run.model is not model:
+            return schedule.run(model, self.source, run.params)
+        if self.sampled:
+            schedule = dataclasses.replace(schedule, scheme=resumed(self.scheme, run))
+            return schedule.run(model, self.source, run.params)
+        if schedule.observer is None:
+            return run.advance(schedule.rule, schedule.max_iter)
+        return schedule.run(model, run.source, run.start)  # the same passes, now seen
+
+    def _levels(self) -> Iterator[Source]:
+        """Ever larger samples: drawn while they are small, and then views."""
+        size = self.explorer.sample_rows * SETTINGS.level_growth
+        while size * SETTINGS.worth_sampling <= self.source.n_rows:
+            if size * (self.source.n_columns + 3) <= SETTINGS.level_cells:
+                yield self.explorer.draw(self.source, size, self.rng)
+            elif (view := self.source.thinned(size)) is not None:
+                yield view
+            size *= SETTINGS.level_growth

@@ -1,0 +1,158 @@
+"""Runs on one set of rows, ranked by the likelihood that each can honestly claim."""
+
+import copy
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from fastem.engine.model import Point
+from fastem.engine.run import Run, Scheme
+from fastem.engine.search.explorer import Explorer, Start
+from fastem.engine.search.settings import SETTINGS
+from fastem.engine.stopping import n_observations, remaining_gain_below
+from fastem.exceptions import FitError
+from fastem.sources import Source
+
+T = TypeVar("T")
+
+_SAME = 1e-11  # two objectives that differ only by rounding
+
+
+class Candidate(NamedTuple):
+    run: Run
+    claim: float  # per unit of weight, and at most the objective
+    tempered: Any  # the parameters that it rests on
+
+
+def judged(run: Run, n_rows: float) -> Candidate:
+    params = run.params  # the last M-step may fail too
+    if run.step is None:
+        return Candidate(run, run.objective, params)
+    claim, tempered = _claim(run.point, run.source, n_rows)
+    return Candidate(run, claim, tempered or params)
+
+
+def discount(model: Any, params: Any, source: Source) -> float:
+    """What a fit cannot claim, per unit of weight. A further step shows what has collapsed."""
+    point = Point.at(model, Point.at(model, params, source).successor, source)
+    return point.objective - _claim(point, source, n_observations(source))[0]
+
+
+def _claim(point: Point, source: Source, n_rows: float) -> tuple[float, Any]:
+    model: Any = point.model
+    if (tempered := model.tempered(point.params, point.statistics, source, n_rows)) is None:
+        return point.objective, None
+    return min(Point.at(model, tempered, source).objective, point.objective), tempered
+
+
+@dataclasses.dataclass
+class Trials:
+    explorer: Explorer
+    source: Any
+    has_all_rows: bool
+    n_rows: float  # that were drawn, or else that the weights count
+    tol: float
+    scheme: Scheme
+    max_passes: int
+    n_passes: float = 0  # of all runs together, with the making of their starts
+    _begun: list[float] = dataclasses.field(default_factory=list)  # the runs' first objectives
+
+    def begin(self, start: Start) -> Run:
+        self.n_passes += SETTINGS.start_passes
+        return Run(self.explorer.model, self.source, start(), self.scheme)
+
+    def _is_new(self, run: Run) -> bool:
+        """Whether no earlier run had this start. k-means often repeats itself."""
+        first = self.advance(run, 1).objective
+        is_new = not any(math.isclose(first, other, rel_tol=_SAME) for other in self._begun)
+        self._begun.append(first)
+        return is_new
+
+    def resume(self, run: Run) -> Run:
+        """A run that goes on from one on other rows."""
+        return Run(self.explorer.model, self.source, run.params, resumed(self.scheme, run))
+
+    def advance(self, run: Run, n_passes: float = math.inf) -> Run:
+        before = run.n_passes + run.n_probes
+        run.advance(remaining_gain_below(self.tol), int(min(n_passes, self.max_passes)))
+        self.n_passes += run.n_passes + run.n_probes - before
+        return run
+
+    def judge(self, run: Run, n_passes: float = math.inf) -> Candidate:
+        return judged(self.advance(run, n_passes), self.n_rows)
+
+    def ranked(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+        """Best first, without copies. Earlier ones win ties, which rounding would decide."""
+        ranked: list[Candidate] = []
+        tie = self.tol / 10
+        for candidate in candidates:
+            place = sum(candidate.claim - tie <= other.claim for other in ranked)
+            if not place or ranked[place - 1].claim - tie > candidate.claim:
+                ranked.insert(place, candidate)
+        return ranked
+
+    def heat(self, starts: Iterator[Start]) -> Candidate:
+        """Race a few starts. Two that are done and alike are enough."""
+        field: list[Candidate] = []
+
+        def enter(start: Start) -> list[Candidate]:
+            run = self.begin(start)
+            return (
+                [self.judge(run, SETTINGS.first_passes)] if self._is_new(run) or not field else []
+            )
+
+        first = (functools.partial(enter, next(starts)) for _ in range(SETTINGS.n_starts))
+        for number, entrants in enumerate(surviving(first), 1):
+            field = self.ranked(field + entrants)
+            if number == 2 and len(field) == 1 and field[0].run.converged:
+                break
+        final = (functools.partial(self.judge, c.run, SETTINGS.final_passes) for c in field[:2])
+        field = self.ranked(surviving(final))
+        return next(surviving(functools.partial(self.judge, c.run) for c in field))
+
+    def challenge(self, start: Start, best: Candidate, is_wide: bool) -> Candidate | None:
+        """The run from ``start``, as far as it has hopes of winning. None if it tells nothing."""
+        lookahead = SETTINGS.wide_lookahead if is_wide else SETTINGS.lookahead
+        try:
+            if not self._is_new(run := self.begin(start)):
+                return None
+            self.advance(run, SETTINGS.first_passes)
+            while (deficit := best.claim - run.objective) > 0:
+                lately = max(0, min(run.n_passes - 3, run.n_passes * 3 // 4))
+                is_over = run.converged or run.blocked or run.n_passes >= self.max_passes
+                if is_over or deficit > lookahead * (run.objective - run.history[lately]):
+                    return Candidate(run, run.objective, None)
+                self.advance(run, run.n_passes + 1)
+            return self.judge(run)
+        except FitError:
+            return None
+
+
+def is_slow(run: Run) -> bool:
+    memory = run.step and run.step.memory
+    is_flat = memory is not None and memory.least_curvature < SETTINGS.flat_curvature
+    return is_flat or run.n_passes > SETTINGS.slow_passes
+
+
+def resumed(scheme: Scheme, run: Run) -> Scheme:
+    """The scheme, knowing what it learnt in ``run``: similar rows have a similar curvature."""
+    if run.step is None or run.step.memory is None:
+        return scheme
+    return functools.partial(scheme, memory=copy.deepcopy(run.step.memory))  # type: ignore[call-arg]
+
+
+def surviving(attempts: Iterable[Callable[[], T]]) -> Iterator[T]:
+    """The results of the attempts that do not fail. If all do, the first error is raised."""
+    errors, survived = [], False
+    for attempt in attempts:
+        try:
+            result = attempt()
+        except FitError as error:
+            errors.append(error)
+        else:
+            survived = True
+            yield result
+    if not survived:
+        raise errors[0]
