@@ -8,7 +8,7 @@ import numpy as np
 from fastem import trees
 from fastem.estimators import inputs
 from fastem.models.custom import Layout
-from fastem.sources import ArraySource, Source
+from fastem.sources import ArraySource, Source, cells, frames
 from fastem.sources.base import PIECE_ROWS
 
 
@@ -24,7 +24,9 @@ class _AnyArrays(ArraySource):
 
 
 def make_source(data: Any, sample_weight: Any, chunk_rows: int | None) -> tuple[Source, Layout]:
-    if hasattr(data, "columns"):  # a data frame
+    if not inputs.is_lazy(data) and isinstance(frame := frames.read(data, "data"), frames.Frame):
+        data = {column.name: column for column in frame.iter_columns()}
+    elif hasattr(data, "columns"):  # a Dask frame
         data = {name: data[name] for name in data.columns}
     columns: dict[str, Any] = {}
 
@@ -41,6 +43,11 @@ def make_source(data: Any, sample_weight: Any, chunk_rows: int | None) -> tuple[
         names = register(data)
     if sample_weight is not None:
         columns["sample_weight"] = _as_rows(inputs.as_numbers(sample_weight, "sample_weight", 1))
+    is_lazy = any(map(inputs.is_lazy, columns.values()))
+    if is_lazy:
+        from fastem.sources.dask import DaskSource, with_sizes
+
+        columns = with_sizes(columns)
     lengths = trees.apply(lambda name: columns[name].shape[0], names)
     if len(set(trees.ravel(lengths))) != 1 or not columns["X"].shape[0]:
         raise ValueError(f"data should hold arrays of one length, not 0, but has {lengths} rows.")
@@ -49,12 +56,7 @@ def make_source(data: Any, sample_weight: Any, chunk_rows: int | None) -> tuple[
             f"sample_weight has shape {columns['sample_weight'].shape}, but data has"
             f" {columns['X'].shape[0]} rows."
         )
-    if any(map(inputs.is_lazy, columns.values())):
-        from fastem.sources.dask import DaskSource
-
-        source: Source = DaskSource.aligning(columns).pinned()
-    else:
-        source = _AnyArrays(columns)
+    source = DaskSource.aligning(columns).pinned() if is_lazy else _AnyArrays(columns)
     inputs.check_weights(source)
     if chunk_rows is None and any(isinstance(a, np.memmap) for a in columns.values()):
         chunk_rows = PIECE_ROWS
@@ -65,10 +67,11 @@ def _as_rows(values: Any) -> Any:
     if inputs.is_lazy(values):
         from fastem.sources.dask import as_dask_array
 
-        array = as_dask_array(values)
-        array = array.copy().compute_chunk_sizes() if math.isnan(array.shape[0]) else array
+        array = as_dask_array(values, "data")
         return array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
-    array = values if inputs.is_on_disk(values) else np.asanyarray(values)
+    if (table := frames.read(values, "data")) is not None:
+        return table.to_numpy()
+    array = values if inputs.is_on_disk(values) else np.asanyarray(cells.with_masks(values))
     if not array.shape:
         raise ValueError(f"data should hold arrays whose first axis is the rows, not {values!r}.")
     return array

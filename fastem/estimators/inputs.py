@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 from sklearn.utils import check_array
-from sklearn.utils.validation import validate_data
 
-from fastem.estimators import arguments
+from fastem.estimators import arguments, feature_names
 from fastem.families.base import FLOAT32, FLOAT64
 from fastem.families.survey import refuse_cells
-from fastem.sources import ArraySource, Batch, Source, is_lazy
+from fastem.sources import ArraySource, Batch, Source, cells, frames, is_lazy
 from fastem.sources.arrays import as_native
 from fastem.sources.base import check_length
 
@@ -34,22 +33,35 @@ def as_numbers(values: Any, name: str, ndim: int) -> Any:
     ):
         return values
     if is_lazy(values):
-        from fastem.sources.dask import as_dask_array
+        from fastem.sources.dask import as_dask_numbers
 
-        return _checked_without_reading(as_dask_array(values), name, ndim)
+        return _checked_without_reading(as_dask_numbers(values, name), name, ndim)
     if is_on_disk(values):
         return _checked_without_reading(values, name, ndim)
-    if isinstance(values, np.ma.MaskedArray):
-        values = as_native(values)
+    if (table := frames.read(values, name)) is not None:
+        values = frames.as_numbers(table, name)
+    elif isinstance(values, list | tuple | np.ma.MaskedArray):
+        array = as_array(values, name)
+        values = as_native(array.astype(object) if array.dtype.kind in "US" else array)
+    if isinstance(values, np.ndarray) and values.dtype.kind in "OUS" and values.ndim:
+        values = cells.as_numbers(values, name)
     try:
         array = check_array(
             values, ensure_all_finite=False, ensure_2d=ndim == 2, input_name=name, allow_nd=False
         )
-        if array.dtype == object:  # a list with None in it
-            array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise type(error)(f"Invalid {name}{_find_non_number(values)}. {error}") from error
+        raise type(error)(f"Invalid {name}. {error}") from error
     return _checked_without_reading(np.asarray(array), name, ndim)
+
+
+def as_array(values: Any, name: str) -> np.ndarray:
+    """An array that keeps its masks. A list with text gives objects, so its numbers stay such."""
+    try:
+        values = cells.with_masks(values)
+        array = np.asanyarray(values)
+    except ValueError as error:
+        raise ValueError(f"Invalid {name}. {error}") from error
+    return np.array(values, object) if array.dtype.kind in "US" and array is not values else array
 
 
 def _checked_without_reading(array: Any, name: str, ndim: int) -> Any:
@@ -62,48 +74,17 @@ def _checked_without_reading(array: Any, name: str, ndim: int) -> Any:
     return array
 
 
-def _find_non_number(values: Any) -> str:
-    """Where the first cell that is no real number lies, if the input has cells at all."""
-    if getattr(getattr(values, "dtype", None), "kind", "O") not in "OUS":
-        return ""
-    try:
-        cells = np.asarray(
-            values.head(_ROWS_SEARCHED) if hasattr(values, "head") else values[:_ROWS_SEARCHED],
-            object,
-        )
-    except (TypeError, ValueError, KeyError):
-        return ""
-    names = getattr(values, "columns", None)
-    for index, cell in np.ndenumerate(cells) if cells.ndim in (1, 2) else ():
-        if isinstance(cell, str | bytes) and not _reads_as_number(cell):
-            columns = "".join(
-                f", column {j if names is None else repr(names[j])}" for j in index[1:]
-            )
-            return f": text {cell!r} at row {index[0]}{columns}"
-    return ""
-
-
-_ROWS_SEARCHED = 1_000_000
-
-
-def _reads_as_number(text: str | bytes) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True
-
-
 def check_columns(estimator: Any, given: Any, n_columns: int, reset: bool) -> None:
     """Record the number and names of the columns, or compare them with the recorded ones."""
-    nameless = type(given) is np.ndarray and not hasattr(estimator, "feature_names_in_")
-    if nameless and (reset or getattr(estimator, "n_features_in_", n_columns) == n_columns):
-        if reset:
-            estimator.n_features_in_ = n_columns
-        return  # what validate_data would do, in a tenth of the time of a one-row prediction
-    if is_lazy(given) or is_on_disk(given):
-        given = given._meta if hasattr(given, "columns") else np.empty((1, n_columns))
-    validate_data(estimator, given, reset=reset, skip_check_array=True)
+    if type(given) is not np.ndarray or hasattr(estimator, "feature_names_in_"):
+        (feature_names.record if reset else feature_names.compare)(estimator, given)
+    if reset:
+        estimator.n_features_in_ = n_columns
+    elif (expected := getattr(estimator, "n_features_in_", n_columns)) != n_columns:
+        raise ValueError(
+            f"X has {n_columns} features, but {type(estimator).__name__} is expecting {expected}"
+            " features as input."
+        )
 
 
 def position(estimator: Any, column: Any, d: int, argument: str = "column") -> int:
@@ -142,6 +123,12 @@ def make_source(X: Any, sample_weight: Any = None, **more: Any) -> Source:
         elif values is not X:
             check_length(name, values, X.shape[0])
     return ArraySource(columns)
+
+
+def joined(X: Any, **more: Any) -> Any:
+    """``X`` with a further column for each of these, which are as for `make_source`."""
+    columns = make_source(X, **more).columns
+    return np.concatenate([columns["X"], *(columns[name][:, None] for name in more)], axis=1)
 
 
 def check_weights(source: Source) -> np.dtype:

@@ -4,6 +4,7 @@ A column of ascending numeric categories stands for itself, so numeric arrays ar
 Any other column is replaced by the positions of its values among its categories.
 """
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from numbers import Real
@@ -14,7 +15,7 @@ from scipy.sparse import issparse
 
 from fastem.estimators import inputs
 from fastem.families.categorical import CategoricalFamily, Levels
-from fastem.sources import Batch
+from fastem.sources import Batch, cells, frames
 
 Categories = list[np.ndarray]
 
@@ -35,13 +36,17 @@ def encode(estimator: Any, X: Any, reset: bool) -> Any:
         given = getattr(estimator, "categories", None)
         estimator.categories_ = _found(table) if given is None else _checked(given, d)
     categories = fitted_categories(estimator, d)
+    names = getattr(estimator, "feature_names_in_", range(d))
     if not isinstance(table, list):
         if _levels(tuple(map(_fingerprint, categories)))[1]:
             return table
         if not isinstance(table, np.ndarray):
-            raise ValueError("Data on disk or in Dask need categories that are ascending numbers.")
-        table = [_Column(column) for column in table.T]
-    names = getattr(estimator, "feature_names_in_", range(d))
+            j = list(map(_stands_for_itself, categories)).index(False)
+            raise ValueError(
+                "Data on disk or in Dask need categories that are ascending numbers, under 2**53 in"
+                f" size. Those of column {names[j]!r} are not."
+            )
+        table = _columns(table)
     columns = [
         column.as_numbers(known, name)
         for column, known, name in zip(table, categories, names, strict=True)
@@ -103,19 +108,13 @@ def _stands_for_itself(categories: np.ndarray) -> bool:
     )
 
 
+@dataclasses.dataclass
 class _Column:
-    """A column in memory, as its distinct values and each row's index into them, or -1."""
+    """A column in memory, as each row's index into its distinct values, or -1, and those values."""
 
-    def __init__(self, values: Any) -> None:
-        self.ordered = hasattr(values, "cat") and hasattr(values.cat, "codes")
-        if hasattr(values, "factorize"):  # pandas
-            self.codes, distinct = values.factorize(sort=self.ordered)
-            self.distinct = list(distinct)
-            return
-        cells = values.to_list() if hasattr(values, "to_list") else values.tolist()
-        index = {cell: i for i, cell in enumerate(c for c in dict.fromkeys(cells) if _is_level(c))}
-        self.codes = np.array([index.get(cell, -1) for cell in cells])
-        self.distinct = list(index)
+    codes: np.ndarray
+    distinct: list[Any]
+    ordered: bool = False
 
     def categories(self) -> np.ndarray:
         """Sorted, with numbers before text. A pandas categorical keeps its own order."""
@@ -145,42 +144,40 @@ def _holds(dtype: np.dtype, numbers: np.ndarray) -> bool:
         return np.array_equal(numbers.astype(dtype), numbers, equal_nan=True)
 
 
-def _is_level(cell: Any) -> bool:
-    """Anything but None, NaN, NaT and pandas' NA, which do not equal themselves."""
-    return cell is not None and isinstance(same := cell == cell, bool | np.bool_) and bool(same)
-
-
 def _as_array(values: list[Any]) -> np.ndarray:
+    """Numbers, unless one type for them all would round some."""
     if all(isinstance(value, Real | np.bool_) for value in values):
-        return np.array(values)
+        array = np.array(values)
+        if array.tolist() == values:
+            return array
     return np.fromiter(values, object, len(values))
 
 
 def _as_table(X: Any) -> Any:
-    """An array of numbers, or else a list of columns."""
+    """An array of numbers, or else a list of columns: wherever one array might merge levels."""
     if inputs.is_lazy(X) or inputs.is_on_disk(X) or issparse(X):
         return inputs.as_numbers(X, "X", 2)
-    if hasattr(X, "columns") and 0 not in X.shape:
-        kind, *others = set(X.dtypes)
-        if hasattr(X, "iter_columns"):  # polars
-            is_numeric, columns = kind.is_numeric(), X.iter_columns()
-        else:
-            is_numeric = isinstance(kind, np.dtype) and kind.kind in "iufb"
-            columns = (column for _, column in X.items())
-        # A type that suits columns of several types might merge some levels.
-        if is_numeric and not others:
-            return inputs.as_numbers(X, "X", 2)
-        return list(map(_Column, columns))
-    cells = X if isinstance(X, np.ndarray) else np.asarray(X)
-    if cells.dtype.kind not in "OUS":
-        return inputs.as_numbers(cells, "X", 2)
-    if cells.ndim != 2 or not cells.size:
+    if isinstance(frame := frames.read(X, "X"), frames.Frame):
+        uniform = np.empty(frame.shape) if 0 in frame.shape else frames.as_uniform(frame)
+        if uniform is not None:
+            return inputs.as_numbers(uniform, "X", 2)
+        return [_Column(*frames.as_codes(c), frames.has_own_order(c)) for c in frame.iter_columns()]
+    array = inputs.as_array(X, "X")
+    if array.dtype.kind not in "OUS":
+        numbers = inputs.as_numbers(array, "X", 2)
+        is_converted = numbers.dtype.kind == "f" and numbers.dtype != getattr(X, "dtype", object)
+        if not (is_converted and (np.abs(numbers) >= _EXACT).any()):
+            return numbers
+        array = array if np.ma.isMaskedArray(array) else np.array(X, object)
+    if array.ndim != 2 or not array.size:
         raise ValueError(
-            f"X should be a non-empty 2-D array, but has shape {cells.shape}. Reshape your data."
+            f"X should be a non-empty 2-D array, but has shape {array.shape}. Reshape your data."
         )
-    if not isinstance(X, np.ndarray):
-        cells = np.asarray(X, object)  # or numbers and NaN beside text would become text
-    return [_Column(column) for column in cells.T]
+    return _columns(array)
+
+
+def _columns(array: np.ndarray) -> list[_Column]:
+    return [_Column(*cells.as_codes(column.tolist())) for column in array.T]
 
 
 def _found(table: Any) -> Categories:
@@ -219,6 +216,7 @@ def _checked(given: Any, d: int) -> Categories:
     if isinstance(given, str) or not hasattr(given, "__len__") or len(given) != d:
         raise ValueError(wanted)
     for column in given:
-        if np.ndim(column) != 1 or not 0 < len(column) == len(set(filter(_is_level, column))):
+        is_list = np.ndim(column) == 1
+        if not (is_list and 0 < len(column) == len(set(filter(cells.is_observed, column)))):
             raise ValueError(f"{wanted} Got {column!r}.")
     return [_as_array(list(column)) for column in given]

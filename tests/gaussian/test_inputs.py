@@ -42,6 +42,7 @@ HOLDERS = {
     "pandas": pd.DataFrame,
     "pandas nullable": lambda X: pd.DataFrame(X).astype("Int64"),
     "polars": pl.DataFrame,
+    "pyarrow": lambda X: pl.DataFrame(X).to_arrow(),
 }
 
 
@@ -100,6 +101,8 @@ BAD_DATA = {
     "X contains .*too large.* row 0, column 1": spoilt(X, (0, 1), 1e200),
     "X: text 'n/a' at row 5, column 1": spoilt(X, (5, 1), "n/a"),
     "X: text 'x' at row 0, column 'b'": pd.DataFrame({"a": [1, 2], "b": ["x", "y"], "c": [1, 2]}),
+    "X: text 'n/a' at row 6, column 1": spoilt(X, (6, 1), "n/a").astype(str),
+    "X: text 'n/a' at row 7, column 1": spoilt(X, (7, 1), "n/a").tolist(),
     "X. Complex data": X + 1j,
     "(?s)X.*[Ss]parse": scipy.sparse.csr_array(X),
     "(?s)X. Expected 2D array.*Reshape": X[:, 0],
