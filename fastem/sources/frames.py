@@ -55,7 +55,7 @@ def as_codes(column: Column) -> tuple[np.ndarray, list[Any]]:
     if not (is_number or is_text) or column.null_count() == len(column):
         return cells.as_codes(column.to_list())
     # Without its nulls, a column of integers is never turned into floats.
-    present = column.drop_nulls()
+    present = column.drop_nulls().alias("level")  # pandas allows names that narwhals does not
     distinct = present.unique()
     if is_number:
         ordered = np.sort(distinct.to_numpy())
