@@ -219,13 +219,14 @@ class CensoredMixture(DensityMixture, Criteria):
             )
         if limits and any(map(np.ndim, limits)):
             n_rows = numbers.shape[0]
-            if any(np.shape(limit) not in ((), (n_rows,)) for limit in limits):
+            # A length that Dask does not know is NaN here, and `joined` checks it.
+            if any(np.ndim(limit) and abs(limit.shape[0] - n_rows) > 0 for limit in limits):
                 raise ValueError(
                     f"The arrays in truncation should have an entry for each of the {n_rows} rows"
                     " of X. For limits that follow the rows, use truncation='columns'."
                 )
-            more = [np.broadcast_to(limit, (n_rows,))[:, None] for limit in limits]
-            numbers = np.concatenate([numbers, *more], axis=1)
+            more = {f"truncation[{i}]": limit for i, limit in enumerate(limits)}
+            numbers = inputs.joined(numbers, **more)
         return inputs.make_source(numbers, sample_weight, **columns)
 
     def _check_width(self, family: Any, source: Source) -> None:

@@ -4,8 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
-from fastem.estimators import arguments
+from fastem.estimators import arguments, inputs
 from fastem.estimators.base import Callback, public
 from fastem.estimators.experts_state import ExpertsState
 from fastem.estimators.mixture.uncertainty import Uncertainty
@@ -117,6 +118,14 @@ class MixtureOfExperts(RegressorMixin, ExpertsState, Uncertainty):
     def predict(self, X: Any) -> Any:
         """The conditional mean of y, of shape (n_samples,)."""
         return self._from_inputs(X, "mean")
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of `predict`."""
+        mean = self.predict(X)
+        if any(map(inputs.is_lazy, (mean, y, sample_weight))):  # in one graph, to stay row by row
+            rows = inputs.make_source(mean[:, None], sample_weight, y=y).whole()
+            mean, y, sample_weight = rows.X[:, 0], rows.columns["y"], rows.weights
+        return float(r2_score(y, mean, sample_weight=sample_weight))
 
     def gate_probabilities(self, X: Any) -> Any:
         """Each expert's probability before y is seen, of shape (n_samples, n_components)."""

@@ -203,10 +203,9 @@ def _data(
         given.append(("y", y))
     rows = {name: value for name, value in given if value is not None}
     if is_lazy(X):
-        from fastem.sources.dask import DaskSource, as_dask_array
+        from fastem.sources.dask import pin
 
-        lazy = {name: as_dask_array(v) for name, v in ({"X": X} | rows).items() if is_lazy(v)}
-        rows |= DaskSource.aligning(lazy).pinned().columns
+        rows = pin({"X": X} | rows)
         X = rows.pop("X")
     return X, rows
 
