@@ -38,6 +38,7 @@ _IDLE_SHARE = 0.05  # of the gain
 _CLOSE_LOSS, _CLEAR_GAIN = 6.0, 0.2  # for each of the donor's rows
 _SIZE_BONUS = 0.02  # a row: among equals, the larger component is the better one to split
 _CONSIDERED = 3  # donors, and splits
+_SEEDS = 5  # of a patch, of which the worst fitted is taken
 _ONE_ROW, _LOOSELY = 1.5, 0.2
 _STRAY_MISFIT = 10  # nats, and one more for each column
 
@@ -182,7 +183,8 @@ class Moves:
         """The neighbours of one badly fitted row: enough for a sound component, if it has any."""
         weights, (n, d) = self.weights, self.features.standardised.values.shape
         misfit = np.maximum(tail_threshold(self.scores, weights) - self.scores, 0)
-        seed = self._draw(weights * (np.minimum(misfit, 1e3) ** 2 + 1e-9))
+        seeds = self._draws(weights * (np.minimum(misfit, 1e3) ** 2 + 1e-9), _SEEDS)
+        seed = seeds[misfit[seeds].argmax()]
         rows = self._neighbours(seed, min(3 * d + 8, n // self.k))
         if misfit[seed] > _STRAY_MISFIT + d:
             rows = rows[misfit[rows] > misfit[seed] / 10]
@@ -190,11 +192,13 @@ class Moves:
         typical = np.median(misfit[rows])
         return Target(rows, float(typical * weights[misfit >= typical / 2].sum()))
 
-    def _draw(self, odds: np.ndarray) -> int:
+    def _draws(self, odds: np.ndarray, count: int) -> np.ndarray:
         running = np.cumsum(odds)
-        return min(
-            int(running.searchsorted(self.rng.random() * running[-1], "right")), len(odds) - 1
-        )
+        found = running.searchsorted(self.rng.random(count) * running[-1], "right")
+        return np.asarray(np.minimum(found, len(odds) - 1))
+
+    def _draw(self, odds: np.ndarray) -> int:
+        return int(self._draws(odds, 1)[0])
 
     def _neighbours(self, seed: int, size: int) -> np.ndarray:
         apart = self.groups.points(slice(None))

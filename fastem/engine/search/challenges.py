@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections import deque
 from collections.abc import Iterator
 
 from fastem.engine.search.explorer import Moves, Start
@@ -18,10 +19,11 @@ def improve(
     last_pass, n_parameters = trials.n_passes + budget, trials.explorer.n_parameters
     near = max(SETTINGS.near_nats, SETTINGS.near_nats_per_parameter * n_parameters) / trials.n_rows
     n_signs = is_slow(best.run) + (trials.n_rows < SETTINGS.rows_per_parameter * n_parameters)
+    rivals: list[float] = []
     while True:
-        moves = trials.explorer.moves(best.tempered, trials.source, rng)
+        moves, detours = trials.explorer.moves(best.tempered, trials.source, rng), deque[Start]()
         n_signs = max(n_signs, moves.has_weak_part)
-        for n_failures, start in enumerate(_proposals(moves, starts)):
+        for n_failures, start in enumerate(_proposals(moves, starts, detours)):
             patience = SETTINGS.patience + SETTINGS.patience_per_sign * n_signs
             if n_failures >= min(patience, SETTINGS.most_patience) or trials.n_passes > last_pass:
                 return best
@@ -31,16 +33,26 @@ def improve(
             if (gain := challenger.claim - best.claim) > trials.tol:
                 if gain > SETTINGS.paying * trials.tol:
                     last_pass += trials.n_passes - before
-                best, n_signs = challenger, n_signs + 1
+                rivals.append(best.claim)
+                best, n_signs = challenger, n_signs + (trials.has_all_rows or gain > near)
                 break
-            n_signs += SETTINGS.slack * trials.tol < -gain < near
+            # On a sample, optima that lie this near are only its noise.
+            apart = min(abs(challenger.claim - known) for known in (best.claim, *rivals))
+            if trials.has_all_rows and -gain < near and apart > SETTINGS.slack * trials.tol:
+                rivals.append(challenger.claim)
+                n_signs += 1
+                if challenger.run.converged:  # a better optimum may be one move from this one
+                    others = trials.explorer.moves(challenger.tempered, trials.source, rng)
+                    detours += itertools.islice(others.promising(), SETTINGS.promising_moves)
 
 
-def _proposals(moves: Moves, starts: Iterator[Start]) -> Iterator[Start]:
+def _proposals(moves: Moves, starts: Iterator[Start], detours: deque[Start]) -> Iterator[Start]:
     promising = iter(moves.promising())
     yield from itertools.islice(promising, SETTINGS.promising_moves)
     for turn in itertools.zip_longest(starts, moves.at_random(), promising):
         yield from filter(None, turn)
+        if detours:
+            yield detours.popleft()
 
 
 def repair(trials: Trials, best: Candidate, rng: Random) -> Candidate:

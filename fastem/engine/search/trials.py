@@ -36,8 +36,11 @@ def judged(run: Run, n_rows: float) -> Candidate:
 
 def discount(model: Any, params: Any, source: Source) -> float:
     """What a fit cannot claim, per unit of weight. A further step shows what has collapsed."""
-    point = Point.at(model, Point.at(model, params, source).successor, source)
-    return point.objective - _claim(point, source, n_observations(source))[0]
+    point = Point.at(model, params, source)
+    claim, tempered = _claim(
+        Point.at(model, point.successor, source), source, n_observations(source)
+    )
+    return 0.0 if tempered is None else max(point.objective - claim, 0.0)
 
 
 def _claim(point: Point, source: Source, n_rows: float) -> tuple[float, Any]:
@@ -123,7 +126,7 @@ class Trials:
                 lately = max(0, min(run.n_passes - 3, run.n_passes * 3 // 4))
                 is_over = run.converged or run.blocked or run.n_passes >= self.max_passes
                 if is_over or deficit > lookahead * (run.objective - run.history[lately]):
-                    return Candidate(run, run.objective, None)
+                    return Candidate(run, run.objective, run.point.params)
                 self.advance(run, run.n_passes + 1)
             return self.judge(run)
         except FitError:
