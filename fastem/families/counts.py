@@ -6,7 +6,7 @@ import math
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import kl_div
+from scipy.special import xlog1py
 
 from fastem.families.base import FLOAT64, ROW_OVERHEAD, Plan, Sums
 from fastem.families.discrete import SMALLEST, DiscreteFamily, Means, Tallies, tallies
@@ -212,5 +212,7 @@ def _has_bad_trials(piece: Batch) -> np.ndarray:
 
 def _divergences(seen: np.ndarray, expected: np.ndarray, averages: Tallies) -> np.ndarray:
     """Σ_j exposure · (seen log(seen / expected) - seen + expected), for each component."""
-    gaps = kl_div(np.maximum(seen, 0), np.maximum(expected, SMALLEST))
+    seen, expected = np.maximum(seen, 0), np.maximum(expected, SMALLEST)
+    excess = seen - expected  # taken first, or rounding would grow with the counts
+    gaps = xlog1py(seen, np.maximum(excess / expected, _ROUNDING - 1)) - excess
     return np.asarray((averages.exposures * gaps).sum(axis=1))

@@ -60,7 +60,13 @@ class Structure:
         Unless the structure `is_direct`, these must be positive definite.
         """
         if not self.is_direct:
-            return self._alternate(counts / counts.sum(), sample, previous)
+            scales: np.ndarray | float = 1.0
+            if self.shape == self.orientation:  # units do not matter, but would blur the axes
+                deviations = np.sqrt(diagonals(sample).mean(axis=0))
+                scales = np.outer(deviations, deviations)
+            return scales * self._alternate(
+                counts / counts.sum(), sample / scales, previous / scales
+            )
         if self.is_spherical:
             sample = sample.mean(axis=1, keepdims=True)
         if self.volume == "V" or len(sample) == 1:
