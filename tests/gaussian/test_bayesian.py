@@ -61,7 +61,7 @@ def test_the_default_fit_empties_spare_components(prior, n):
     rival = sklearn.mixture.BayesianGaussianMixture(n_components=8, **arguments, random_state=0)
     assert (np.diff(model.lower_bounds_) >= 0).all()
     assert model.lower_bound_ >= quiet_fit(rival, X).lower_bound_
-    assert np.count_nonzero(model.weights_ > 0.01) == 3 or n > 2000
+    assert np.count_nonzero(model.weights_ > 0.01) == 3
 
 
 @every_kind
