@@ -1,6 +1,7 @@
 """What `em` returns, and the uncertainty of a user's own model."""
 
 import inspect
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,7 +84,8 @@ class EMResult:
             raise TypeError("The bootstrap needs e_step(params, batch, sample_weight=...).")
 
         def refit(source: Source) -> Any:
-            return bootstrap.refit(self._fresh_model(source), source, self.params, accelerated)
+            model = self._fresh_model(source)
+            return bootstrap.refit(model, source, self.params, accelerated).params
 
         key = draw_key(arguments.as_random(random_state))
         likelihood = CustomLikelihood(model, model.source, accelerated)
@@ -116,4 +118,6 @@ class EMResult:
                 " but the model has a likelihood_step. Use standard_errors('bootstrap')."
             )
         information.check_size(len(trees.ravel(self.params)))
-        return information.observe(CustomLikelihood(model, model.source, accelerated), self.params)
+        fit = Point(model, self.params, self.statistics, math.nan)
+        likelihood = CustomLikelihood(model, model.source, accelerated).prepared(fit)
+        return information.observe(likelihood, self.params)

@@ -22,9 +22,9 @@ from fastem.sources import Batch, Source
 _GAIN_LEFT = 1e-4  # in the total log-likelihood, where a resample moves each parameter by ½
 
 
-def refit(model: Model, source: Source, params: Any, scheme: Scheme) -> Any:
+def refit(model: Model, source: Source, params: Any, scheme: Scheme) -> Run:
     tol = min(_GAIN_LEFT / source.total_weight, 1e-6)
-    return climb(Run(model, source, params, scheme), tol).params
+    return climb(Run(model, source, params, scheme), tol)
 
 
 def errors(

@@ -18,7 +18,6 @@ from fastem.inference.likelihood import Likelihood
 
 MAX_PARAMETERS = 400
 
-_SHORTEST_STEP = 2e-7
 _ONE_SIDED_ERROR = 5e3  # steps: flatter directions are measured from both sides
 _SINGULAR = 1e-6  # the share of the complete information that is as good as none
 _INVOLVED = 1e-3
@@ -71,29 +70,28 @@ def observe(likelihood: Likelihood, params: Any) -> Information:
     chart = Chart(likelihood, top)
 
     def em_step(params: Any) -> np.ndarray:
-        point = Point.at(likelihood.model, params, likelihood.source)
-        return likelihood.values(likelihood.maximise(point.statistics, params))
+        return chart.coordinates(Point.at(likelihood.model, params, likelihood.source).statistics)
 
-    def slopes(directions: np.ndarray, step: float, both_sides: bool) -> np.ndarray:
-        changes = np.empty((len(image), len(directions)))
+    def slopes(directions: np.ndarray, longest: float, both_sides: bool) -> np.ndarray:
+        changes = np.empty((len(residual), len(directions)))
         for i, direction in enumerate(directions):
-            behind = em_step(chart.at(-step * direction)) if both_sides else image
-            changes[:, i] = em_step(chart.at(step * direction)) - behind
-        return chart.coordinates(changes) / (step * (1 + both_sides))
+            step = longest * chart.reach(direction)
+            behind = em_step(chart.at(-step * direction)) if both_sides else residual
+            changes[:, i] = (em_step(chart.at(step * direction)) - behind) / step
+        return changes / (1 + both_sides)
 
     def shares(jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         missing = chart.complete @ jacobian
         return linalg.eigh(chart.complete - (missing + missing.T) / 2, chart.complete)
 
-    image, step = em_step(chart.centre), max(_SHORTEST_STEP, math.sqrt(chart.rounding))
-    jacobian = slopes(chart.directions, step, both_sides=False)
+    residual, step = em_step(chart.centre), chart.one_sided_step
+    jacobian = slopes(np.eye(len(residual)), step, both_sides=False)
     observed, axes = shares(jacobian)
     if (weak := axes[:, observed < _ONE_SIDED_ERROR * step]).size:
-        better = slopes(weak.T @ chart.directions, chart.step, both_sides=True)
+        better = slopes(weak.T, chart.step, both_sides=True)
         jacobian += (better - jacobian @ weak) @ weak.T @ chart.complete
         observed, axes = shares(jacobian)
     # What is left of the slope bends a ridge of maxima by about as much.
-    residual = chart.coordinates(image - likelihood.values(chart.centre))
     resolution = max(_SINGULAR, 10 * math.sqrt(abs(residual @ chart.complete @ residual)))
     return Information(
         likelihood.named(params),

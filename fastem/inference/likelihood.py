@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -13,13 +14,14 @@ from fastem.engine.model import Model, Point
 from fastem.engine.run import Run, Scheme, remaining_gain_below, stalled
 from fastem.sources import Source
 
+ON_BOUND = 1e-14  # where M-steps clip what may not reach its bound
+
 _MAX_PASSES = 5000
 _AT_THE_TOP = 1e-12  # the gain that remains, per unit of weight
 _NEAR_THE_TOP = 1e-10  # where passes are dear; it moves an error by about 0.01%
 _MANY_ROWS = 100_000
 _M_STEPS = 200
 _SETTLED = 1e-14
-_ON_BOUND = 1e-14
 _NEAR_BOUND = 1e-4
 _SHRINKING = 1e-3  # of the distance to a bound, in one EM step
 
@@ -52,11 +54,19 @@ class Likelihood(abc.ABC):
 
     @abc.abstractmethod
     def expected(self, params: Any, statistics: Any) -> float:
-        """EM's Q per unit of weight. The M-step maximises it, plus any penalty."""
+        """EM's Q per unit of weight."""
 
     @abc.abstractmethod
     def units(self, statistics: Any, params: Any) -> np.ndarray:
         """For each entry of the statistics, about one row's standard deviation; 0 if it is idle."""
+
+    @abc.abstractmethod
+    def penalty(self, params: Any) -> float:
+        """What a prior adds to the total objective."""
+
+    def penalised(self, params: Any, statistics: Any) -> float:
+        """What the M-step maximises, per unit of weight."""
+        return self.expected(params, statistics) + self.penalty(params) / self.source.total_weight
 
     def m_step(self, statistics: Any, params: Any) -> Any:
         return self.model.m_step(statistics, params)
@@ -76,11 +86,19 @@ class Likelihood(abc.ABC):
 
     def maximise(self, statistics: Any, params: Any) -> Any:
         """The M-step, repeated until it settles, as one that iterates may stop short."""
-        values: Any = np.inf
+        params = self.m_step(statistics, params)
+        values, change = self.values(params), math.inf
         for _ in range(_M_STEPS):
-            params = self.m_step(statistics, params)
+            before, params = params, self.m_step(statistics, params)
             previous, values = values, self.values(params)
-            if (np.abs(values - previous) <= _SETTLED * np.abs(values)).all():
+            sizes = np.maximum(np.abs(values) + np.abs(previous), sys.float_info.min)
+            last, change = change, (np.abs(values - previous) / sizes).max(initial=0)
+            if change <= _SETTLED:
+                break
+            # An optimiser may wander for ever within its tolerance.
+            if change >= last and not (
+                self.penalised(params, statistics) > self.penalised(before, statistics)
+            ):
                 break
         return params
 
@@ -96,7 +114,10 @@ class Likelihood(abc.ABC):
         return values + shift
 
     def on_boundary(self, top: Point) -> np.ndarray:
-        """A mask of the values that are at a bound, or that EM is still taking there."""
+        """A mask of the values that are at a bound, or that EM is still taking there.
+
+        A rate that EM leaves where it is may be as small as it likes.
+        """
         now, after = self.named(top.params), self.named(top.successor)
 
         def mask(name: str) -> np.ndarray:
@@ -106,7 +127,8 @@ class Likelihood(abc.ABC):
                 for values in (trees.ravel(now[name]), trees.ravel(after[name]))
             )
             shrinking = (gap < _NEAR_BOUND) & (next_gap < (1 - _SHRINKING) * gap)
-            return np.asarray((gap <= _ON_BOUND) | shrinking)
+            stuck = (gap <= ON_BOUND) & (next_gap > (1 + _SHRINKING) * gap)
+            return np.asarray((gap <= 0) | shrinking | stuck)
 
         return np.concatenate([mask(name) for name in now])
 

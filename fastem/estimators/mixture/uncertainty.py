@@ -110,13 +110,16 @@ class Uncertainty(Fitting, Summarising):
         top = likelihood.maximum(params)[0]
 
         def estimate(resampled: Source) -> dict[str, Any]:
-            refitted = bootstrap.refit(model, resampled, top.params, likelihood.scheme)
+            run = bootstrap.refit(model, resampled, top.params, likelihood.scheme)
+            refitted = run.params
             if model.n_flaws(refitted) > model.n_flaws(top.params):
                 raise FitError("A component collapsed or emptied.")
             if twin._fixed_names():  # the fixed values tell the components apart
                 return likelihood.named(refitted)
+            assert run.step is not None
+            order = likelihood.matching(top, run.step.point)
             twin._export(refitted, model, FLOAT64)
-            return likelihood.named(alignment.align(twin, self)._import(whole=True)[1])
+            return likelihood.named(alignment.align(twin, order)._import(whole=True)[1])
 
         boundary = likelihood.on_boundary(top)
         return bootstrap.errors(
