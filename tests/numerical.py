@@ -1,6 +1,7 @@
 """Standard errors the slow way: second differences of a log-likelihood in free parameters."""
 
 import numpy as np
+from scipy import stats
 
 
 def covariance(log_likelihood, values, n_free, step=2e-4):
@@ -21,6 +22,20 @@ def assert_same_covariance(actual, expected, tolerance=1e-3):
     sizes = np.where(sizes > 0, sizes, 1)
     scale = np.outer(sizes, sizes)
     np.testing.assert_allclose(actual / scale, expected / scale, rtol=0, atol=tolerance)
+
+
+def assert_within_resampling_error(actual, expected, n_resamples):
+    """Covariances may differ by as much as chance gives in one such comparison of a hundred.
+
+    Their mean ratio is far more precise than any one entry, so it is checked too.
+    """
+    free = expected.diagonal() > 0
+    assert not actual[~free].any()
+    scale = np.outer(*[np.sqrt(expected.diagonal()[free])] * 2)
+    actual, expected = (matrix[np.ix_(free, free)] / scale for matrix in (actual, expected))
+    limit = stats.norm.isf(0.005 / (len(scale) * (len(scale) + 1) / 2 + 1)) / np.sqrt(n_resamples)
+    np.testing.assert_array_less(np.abs(actual - expected), limit * np.sqrt(1 + expected**2))
+    assert abs(actual.diagonal().mean() - 1) < limit * np.sqrt(2 * np.mean(expected**2))
 
 
 def tilted(probs, u):

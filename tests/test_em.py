@@ -229,8 +229,14 @@ def test_errors_of_raw_moments_in_any_units(scale, offset):
     np.testing.assert_allclose(errors.mean**2, sigma.diagonal() / 400, rtol=1e-3)
     expected = (sigma**2 + np.outer(sigma.diagonal(), sigma.diagonal())) / 400
     np.testing.assert_allclose(errors["covariance"] ** 2, expected, rtol=1e-3)
-    resampled = fit.standard_errors("bootstrap", random_state=0)
-    numerical.assert_same_covariance(resampled.covariance, errors.covariance, 0.4)
+
+
+def test_the_bootstrap_gives_the_spread_of_the_rows():
+    X = np.random.default_rng(0).uniform(size=(2000, 2)) @ [[1, 0.5], [0, 2]]
+    fit, centred = fastem.em(RawMoments(), X, Normal(X[0], np.eye(2))), X - X.mean(axis=0)
+    terms = np.c_[X, (centred[:, :, None] * centred[:, None]).reshape(-1, 4)]
+    resampled = fit.standard_errors("bootstrap", n_resamples=1000, random_state=0)
+    numerical.assert_within_resampling_error(resampled.covariance, np.cov(terms.T) / len(X), 1000)
 
 
 def test_a_parameter_at_its_bound_has_no_error():

@@ -224,10 +224,13 @@ def test_a_prior_gives_the_curvature_of_the_posterior():
 
 
 def test_the_bootstrap_agrees_with_the_information():
-    X = blobs(1500)
+    # Evenly spread draws follow the model so closely that only the resamples differ.
+    normal = stats.qmc.MultivariateNormalQMC([0, 0], seed=0).random(4096)
+    X = np.vstack([normal[:2048] @ [[1.4, 0.4], [0, 1.4]], 2.5 + normal[2048:] * [0.5, 1.2]])
     model = fitted(X)
-    errors = model.standard_errors(X, method="bootstrap", n_resamples=300)
-    numerical.assert_same_covariance(errors.covariance, model.standard_errors(X).covariance, 0.35)
+    errors = model.standard_errors(X, method="bootstrap", n_resamples=1000)
+    expected = model.standard_errors(X).covariance
+    numerical.assert_within_resampling_error(errors.covariance, expected, 1000)
     twice = [model.standard_errors(X, method="bootstrap", n_resamples=3).means for _ in range(2)]
     np.testing.assert_array_equal(*twice)
 
@@ -238,10 +241,11 @@ def test_the_bootstrap_counts_weights_as_rows_in_dask():
         GaussianMixture()
         .fit(X)
         .standard_errors(
-            da.from_array(X, 150), None, 25.0, method="bootstrap", n_resamples=40, random_state=0
+            da.from_array(X, 150), None, 25.0, method="bootstrap", n_resamples=200, random_state=0
         )
     )
-    assert errors.means.item() == pytest.approx(X.std() / np.sqrt(25 * len(X)), rel=0.3)
+    expected = np.var(X, keepdims=True) / (25 * len(X))
+    numerical.assert_within_resampling_error(errors.means**2, expected, 200)
 
 
 def test_hard_assignment_has_only_the_bootstrap():
@@ -269,9 +273,10 @@ def test_a_collapsed_component_is_on_the_boundary(method):
     with pytest.warns(fastem.CollapseWarning):
         model = GaussianMixture(2, means_init=[[1], [20]]).fit(X)
     with pytest.warns(InformationWarning, match=r"boundary: means\[1, 0\], covariances\[1, 0, 0\]"):
-        errors = model.standard_errors(X, method=method, random_state=0)
+        errors = model.standard_errors(X, method=method, n_resamples=1000, random_state=0)
     assert np.isnan([errors.means[1, 0], errors.covariances[1, 0, 0]]).all()
-    assert errors.means[0, 0] == pytest.approx(rest.std() / np.sqrt(len(rest)), rel=0.15)
+    expected = np.var(rest, keepdims=True) / len(rest)
+    numerical.assert_within_resampling_error(errors.means[:1] ** 2, expected, 1000)
 
 
 def test_an_empty_component_is_on_the_boundary():

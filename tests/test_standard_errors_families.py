@@ -49,19 +49,53 @@ def test_poisson_with_missing_cells(rng, size):
     )
 
 
-@pytest.mark.parametrize("rate", [1e-2, 1e6, 1e9])
+@pytest.mark.parametrize("rate", [1e-2, 1e6, 1e10, 1e14])
 def test_one_poisson_has_the_textbook_error(rng, rate):
     X = rng.poisson(rate, (1000, 1))
     errors = fastem.PoissonMixture().fit(X).standard_errors(X)
-    assert errors.rates.item() == pytest.approx(np.sqrt(X.mean() / len(X)), rel=2e-3)
+    assert errors.rates.item() == pytest.approx(np.sqrt(X.mean() / len(X)), rel=1e-4)
 
 
-@pytest.mark.parametrize("n_trials", [10**3, 10**6, 10**9])
-def test_rare_successes_have_the_textbook_error(rng, n_trials):
-    X = rng.binomial(n_trials, 10 / n_trials, (100, 1))
+@pytest.mark.parametrize("n_trials", [10**3, 10**6, 10**10, 10**14])
+@pytest.mark.parametrize("successes", [0.01, 10, None], ids=["few", "some", "a third"])
+def test_many_trials_have_the_textbook_error(rng, n_trials, successes):
+    X = rng.binomial(n_trials, successes / n_trials if successes else 1 / 3, (1000, 1))
     errors = fastem.BinomialMixture(n_trials=n_trials).fit(X).standard_errors(X)
     p = X.mean() / n_trials
-    assert errors.probs.item() == pytest.approx(np.sqrt(p * (1 - p) / n_trials / 100), rel=2e-3)
+    assert errors.probs.item() / np.sqrt(p * (1 - p) / n_trials / 1000) == pytest.approx(1, 1e-3)
+
+
+@pytest.mark.parametrize("n_rows", [1e6, 1e8, 1e10])
+@pytest.mark.parametrize("kind", ["PoissonMixture", "BernoulliMixture", "CategoricalMixture"])
+def test_three_events_in_very_many_rows(kind, n_rows):
+    X, counts = [[0], [1]], [n_rows, 3]
+    errors = getattr(fastem, kind)().fit(X, None, counts).standard_errors(X, None, counts)
+    np.testing.assert_allclose(trees.ravel(errors.errors)[1:], np.sqrt(3) / n_rows, rtol=1e-3)
+
+
+@pytest.mark.parametrize("n_rows", [1e8, 1e15])
+def test_tiny_rates_beside_ordinary_ones(n_rows):
+    each = stats.poisson.pmf(np.arange(30)[:, None], [1, 5])
+    X = np.c_[np.tile(np.arange(30), 2), np.arange(2).repeat(30)]
+    counts = np.r_[n_rows * each @ [0.4, 0.6], each @ [4, 9]]
+    model = fastem.PoissonMixture(2, rates_init=[[1, 5 / n_rows], [5, 5 / n_rows]])
+    errors = model.fit(X, None, counts).standard_errors(X, None, counts)
+    # Everything else is as good as known, so the events are a Poisson process of two sources.
+    information = each.T @ (each / (each @ [4, 9])[:, None])
+    expected = np.sqrt(np.linalg.inv(information).diagonal()) / [0.4, 0.6] / n_rows
+    np.testing.assert_allclose(errors.rates[:, 1], expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("rate", [1e10, 1e14])
+def test_two_huge_rates_are_like_normals(rng, rate):
+    X = rng.poisson(rate + np.sqrt(rate) * rng.choice([0, 3], (500, 1)))
+    model = fastem.PoissonMixture(2, **TIGHT).fit(X)
+    check(
+        model,
+        model.standard_errors(X),
+        lambda u: model.rates_ + 10 * np.sqrt(rate) * u[:, None],
+        lambda rates: stats.norm.logpdf(X, rates.T, np.sqrt(rates.T)),
+    )
 
 
 def test_binomial_with_trials_for_each_row(rng):
@@ -75,8 +109,6 @@ def test_binomial_with_trials_for_each_row(rng):
         lambda u: model.probs_ + u[:, None],
         lambda probs: stats.binom.logpmf(X, trials[:, None], probs.T),
     )
-    resampled = model.standard_errors(X, trials=trials, method="bootstrap")
-    np.testing.assert_allclose(resampled.probs, errors.probs, rtol=0.25)
     assert model.summary(X, trials=trials).facts["BIC"] == model.bic(X, trials=trials)
 
 
@@ -92,8 +124,6 @@ def test_categorical(rng):
         lambda probs: sum(np.log(probs[j].T[X[:, j]]) for j in range(4)),
     )
     assert [part.shape for part in errors.probs] == [(2, 3)] * 4
-    resampled = model.standard_errors(X, method="bootstrap")
-    np.testing.assert_allclose(resampled.probs, errors.probs, rtol=0.3)
 
 
 @pytest.mark.parametrize("method", ["information", "bootstrap"])
@@ -206,5 +236,32 @@ def test_experts(rng, gate, tied):
         log_likelihood, lambda u: trees.ravel(at(u)), model.n_parameters_
     )
     numerical.assert_same_covariance(errors.covariance, expected)
-    resampled = model.standard_errors(X, y, method="bootstrap", n_resamples=60)
-    np.testing.assert_allclose(trees.ravel(resampled.errors), trees.ravel(errors.errors), rtol=0.4)
+
+
+def check_bootstrap(model, X, **rows):
+    """The methods agree only in the limit, so these models are fitted to many rows."""
+    model.fit(X, **rows)
+    resampled = model.standard_errors(X, **rows, method="bootstrap", n_resamples=1000)
+    expected = model.standard_errors(X, **rows).covariance
+    numerical.assert_within_resampling_error(resampled.covariance, expected, 1000)
+
+
+def test_the_bootstrap_of_binomials(rng):
+    trials = rng.integers(1, 30, size=6000)
+    X = rng.binomial(trials, rng.choice([0.2, 0.5], 6000))[:, None]
+    check_bootstrap(fastem.BinomialMixture(2, **TIGHT), X, trials=trials)
+
+
+def test_the_bootstrap_of_latent_classes(rng):
+    answers = rng.binomial(2, rng.choice([0.25, 0.7], (50_000, 1)), (50_000, 4))
+    X, counts = np.unique(answers, axis=0, return_counts=True)
+    check_bootstrap(fastem.CategoricalMixture(2, **TIGHT), X, sample_weight=counts)
+
+
+@pytest.mark.parametrize(("gate", "tied"), [("constant", True), ("softmax", False)])
+def test_the_bootstrap_of_experts(rng, gate, tied):
+    x = rng.uniform(-2, 2, 10_000)
+    second = rng.random(len(x)) < special.expit(x if gate == "softmax" else 0.5)
+    y = np.where(second, x, 1 - x) + 0.5 * rng.normal(size=len(x))
+    model = fastem.MixtureOfExperts(2, gate=gate, tied_variance=tied, **TIGHT)
+    check_bootstrap(model, x[:, None], y=y)
