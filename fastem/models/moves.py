@@ -38,6 +38,7 @@ _IDLE_SHARE = 0.05  # of the gain
 _CLOSE_LOSS, _CLEAR_GAIN = 6.0, 0.2  # for each of the donor's rows
 _SIZE_BONUS = 0.02  # a row: among equals, the larger component is the better one to split
 _CONSIDERED = 3  # donors, and splits
+_GAP = 2.5  # from one neighbour's distance to the next
 _SEEDS = 5  # of a patch, of which the worst fitted is taken
 _ONE_ROW, _LOOSELY = 1.5, 0.2
 _STRAY_MISFIT = 10  # nats, and one more for each column
@@ -201,10 +202,15 @@ class Moves:
         return int(self._draws(odds, 1)[0])
 
     def _neighbours(self, seed: int, size: int) -> np.ndarray:
+        """The nearest rows: ``size`` of them, or fewer where a wide gap sets those apart."""
         apart = self.groups.points(slice(None))
         apart -= apart[seed].copy()
         distances = np.where(self.weights > 0, np.einsum("nj,nj->n", apart, apart), np.inf)
-        return np.argpartition(distances, max(size, 1) - 1)[: max(size, 1)]
+        rows = np.argpartition(distances, max(size, 1) - 1)[: max(size, 1)]
+        rows = rows[distances[rows].argsort(kind="stable")]
+        squares = distances[rows[apart.shape[1] :]]
+        is_gap = (squares[1:] > _GAP**2 * squares[:-1]) & (squares[:-1] > 0)
+        return rows[: len(rows) - int(is_gap[::-1].argmax()) - 1] if is_gap.any() else rows
 
     def at_random(self) -> Iterator[Start]:
         kinds = [self._side, self._core, self._patch, self._thinned, self._recut]
@@ -242,7 +248,9 @@ class Moves:
         n, d = self.features.standardised.values.shape
         fewest, most = sorted([min(2 * d + 2, n), 1 + n // self.k])
         size = int(fewest * (most / fewest) ** self.rng.random())
-        return self.give(self._donor(), self._neighbours(self._draw(self.weights), size))
+        # The worse a row is fitted, the likelier.
+        odds = self.weights / (1 + self.scores.argsort(kind="stable").argsort()) ** 0.5
+        return self.give(self._donor(), self._neighbours(self._draw(odds), size))
 
     def _recut(self) -> MixtureParameters:
         """The donor and the component that would take most of its rows, cut in another way."""
