@@ -62,11 +62,13 @@ __all__ = [*_HOMES]
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return importlib.import_module(f"fastem.{name}")
-    if name not in _HOMES:
+    if name not in _HOMES and name not in _MODULES:
         raise AttributeError(f"module 'fastem' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"fastem.{_HOMES[name]}"), name)
+    try:
+        module = importlib.import_module(f"fastem.{_HOMES.get(name, name)}")
+    except AttributeError as error:  # Python would take it to mean that the name does not exist
+        raise ImportError(f"fastem.{name} could not be imported: {error}") from error
+    value = globals()[name] = module if name in _MODULES else getattr(module, name)
     return value
 
 

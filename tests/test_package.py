@@ -2,8 +2,11 @@
 
 import subprocess
 import sys
+import types
 
 import pytest
+
+import fastem
 
 
 @pytest.mark.parametrize(
@@ -16,3 +19,14 @@ import pytest
 )
 def test_after_a_bare_import(code):
     subprocess.run([sys.executable, "-c", f"import pydoc, sys, fastem; {code}"], check=True)
+
+
+@pytest.mark.parametrize("name", ["GaussianMixture", "plot"])
+def test_a_failed_import_shows_its_cause(monkeypatch, name):
+    def fail(_):
+        raise AttributeError("numba has no such thing")
+
+    monkeypatch.delitem(vars(fastem), name, raising=False)
+    monkeypatch.setattr(fastem, "importlib", types.SimpleNamespace(import_module=fail))
+    with pytest.raises(ImportError, match="numba has no such thing"):
+        exec(f"from fastem import {name}")
