@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import pickle
 import types
 from collections.abc import Callable
 from importlib import resources
@@ -46,41 +47,53 @@ def _fingerprint() -> str:
 FINGERPRINT = _fingerprint()
 
 
-class _ByContent:
-    """Finds a kernel by the fingerprint, and reads it from a folder that cannot be written."""
+class _ReadOnlyLocator:
+    """Accepts a folder that cannot be written, if it holds the kernel."""
 
     def __init__(self, function: Callable[..., Any], file: str) -> None:
         super().__init__(function, file)  # type: ignore[call-arg]
         self._name = function.__qualname__
-
-    def get_source_stamp(self) -> str:
-        return FINGERPRINT  # file times do not survive the layers of a container image
 
     def ensure_cache_path(self: Any) -> None:
         if not any(Path(self.get_cache_path()).glob(f"*.{self._name}-*")):
             super().ensure_cache_path()  # type: ignore[misc]
 
 
+class _CheckedFile(caching.IndexDataCacheFile):
+    """One kernel behind its checksum. Numba would run damaged machine code as it found it."""
+
+    def save(self, key: Any, kernel: Any) -> None:
+        content = self._dump((key, kernel))
+        with self._open_for_write(self._data_path(self._data_name(1))) as file:
+            file.write(hashlib.sha256(content).hexdigest().encode() + b"\n" + content)
+
+    def load(self, key: Any) -> Any:
+        stored = Path(self._data_path(self._data_name(1))).read_bytes()
+        checksum, _, content = stored.partition(b"\n")
+        if checksum != hashlib.sha256(content).hexdigest().encode():
+            return None
+        stored_key, kernel = pickle.loads(content)
+        return kernel if stored_key == key else None
+
+
 class _Cache(caching.FunctionCache):
     """A cache whose troubles cost a compile and nothing more."""
 
     class _impl_class(caching.CompileResultCacheImpl):
+        # NUMBA_CACHE_DIR, the package and the user's folder. Their names vary with Numba's version.
         _locator_classes = tuple(
-            type(locator.__name__, (_ByContent, locator), {})
-            for locator in (
-                caching.UserProvidedCacheLocator,
-                caching.InTreeCacheLocator,
-                caching.UserWideCacheLocator,
-            )
+            type(locator.__name__, (_ReadOnlyLocator, locator), {})
+            for locator in caching.CacheImpl._locator_classes[:3]
         )
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _CheckedFile(self.cache_path, self._impl.filename_base, FINGERPRINT)
+
     def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
+        with contextlib.suppress(Exception):
             return super().load_overload(signature, context)
-        except Exception:  # a damaged pickle can raise anything
-            with contextlib.suppress(OSError):
-                self.flush()
-            return None
+        return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
         with contextlib.suppress(Exception):
@@ -94,7 +107,7 @@ def _cached(compiler: Any, function: Callable[..., Any]) -> Any:
 
 
 def _renamed(function: Any, variant: str) -> Any:
-    """A copy with a cache index of its own, so that processes cannot race for an entry."""
+    """A copy with a cache file of its own, so that processes cannot race for an entry."""
     if numba.config.DISABLE_JIT:
         raise RuntimeError("fastem's kernels cannot run as Python: unset NUMBA_DISABLE_JIT.")
     constants = [str(cell.cell_contents) for cell in function.__closure__ or ()]

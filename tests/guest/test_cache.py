@@ -1,6 +1,7 @@
 """The kernel cache, on a copy of the package."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -41,9 +42,12 @@ def test_concurrent_first_use_then_damage_then_an_edit(package):
         os.utime(source, (1e9, 1e9))  # as a container image does
     assert finish(start(package)) == LOADED
 
-    files = sorted(package.rglob("*.nbi"))
-    for file in [*files[:2], *(index.with_suffix(".1.nbc") for index in files[2:])]:
-        file.write_bytes(file.read_bytes()[:40])
+    truncated, *others = sorted(package.rglob("*.nbc"))
+    truncated.write_bytes(truncated.read_bytes()[:40])
+    for file in others:  # still a sound pickle, but of other machine code
+        content = bytearray(file.read_bytes())
+        content[re.search(rb"\x7fELF|\xcf\xfa\xed\xfe", content).start() + 64] ^= 0xFF
+        file.write_bytes(content)
     assert finish(start(package)) == COMPILED
     assert finish(start(package)) == LOADED
 
@@ -66,7 +70,7 @@ def test_a_read_only_install_without_a_home(package):
     """
     homeless = {"HOME": "/nonexistent", "XDG_CACHE_HOME": None}
     assert finish(start(package, code, **homeless)) == COMPILED
-    assert not list(package.rglob("*.nbi"))
+    assert not list(package.rglob("*.nb?"))
     assert finish(start(package)) == COMPILED
     assert finish(start(package, code, **homeless)) == LOADED
 
