@@ -8,7 +8,6 @@ import contextlib
 import contextvars
 import ctypes
 import functools
-import multiprocessing
 import os
 import threading
 import time
@@ -24,6 +23,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from fastem.kernels import forks, host
 from fastem.kernels.compiler import compile_callback, compile_routine
 
 # A task is compiled from `def task(arguments, piece, thread)`, where `arguments` are integers.
@@ -103,21 +103,9 @@ def _worker() -> tuple[int, Callable[[int, int], None]]:
     return address, ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(address)
 
 
-def _running_layer() -> str | None:
-    try:
-        return str(numba.threading_layer())
-    except ValueError:
-        return None
-
-
 def compile_pool() -> Any:
     """Compile the parallel loop, which starts Numba's threading layer."""
-    start_method = multiprocessing.get_start_method(allow_none=True)
-    try:
-        numba.get_num_threads()
-    finally:
-        if start_method is None:  # starting the layer fixes it, as a side effect
-            multiprocessing.set_start_method(None, force=True)
+    host.start_layer()
     return compile_routine(_work_in_parallel, (types.int64,) * 3, parallel=True)
 
 
@@ -129,13 +117,14 @@ class _Process:
         self.count_lock = threading.Lock()
         self.busy_threads = 0
         # A layer that runs already may have been inherited through a fork, which kills OpenMP.
-        self.pool_rests_until = 0.0 if _running_layer() is None else float("inf")
+        safe = host.running_layer() is None and not forks.lost_threads
+        self.pool_rests_until = 0.0 if safe else float("inf")
 
     @functools.cached_property
     def pool(self) -> Any:
         """Numba's parallel loop, or None if its layer aborts on concurrent use."""
         loop = compile_pool()
-        return None if _running_layer() == "workqueue" else loop
+        return None if host.running_layer() == "workqueue" else loop
 
     @functools.cached_property
     def quota(self) -> int:
@@ -157,14 +146,12 @@ if hasattr(os, "register_at_fork"):
 
 def thread_limit(n_jobs: int | None) -> int:
     """The threads that ``n_jobs`` asks for, within what the process may use."""
-    limit = min(numba.config.NUMBA_NUM_THREADS, _process.quota)
+    limit = min(numba.config.NUMBA_NUM_THREADS, _process.quota, *host.limits())
     if hasattr(os, "sched_getaffinity"):
         limit = min(limit, len(os.sched_getaffinity(0)))
     if n_jobs is not None and n_jobs > 0:
         return int(min(n_jobs, limit))
-    requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    if requested.isdigit() and int(requested) > 0:
-        limit = min(limit, int(requested))
+    limit = min(limit, host.omp_num_threads() or limit)
     return int(max(1, limit + 1 + (n_jobs or -1)))
 
 
@@ -238,14 +225,14 @@ def _run_on_numba_threads(job: array, n_threads: int) -> bool:
     with process.pool_lock:
         if process.pool is None:
             return False
-        worker, hosts_choice = _worker()[0], numba.get_num_threads()
+        worker, hosts_choice = _worker()[0], host.get_numba_threads()
         try:
-            numba.set_num_threads(n_threads)
+            host.set_numba_threads(n_threads)
             start = time.perf_counter()
             process.pool(worker, job.buffer_info()[0], n_threads)
             end = time.perf_counter()
         finally:
-            numba.set_num_threads(hosts_choice)
+            host.set_numba_threads(hosts_choice)
         if job[_N_IDLE] and end - start > _LATE_SECONDS:
             process.pool_rests_until = end + _REST_FACTOR * (end - start)
     return True

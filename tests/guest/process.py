@@ -23,6 +23,33 @@ def fit(rows=X, max_iter=3, **options):
         precisions_init=[np.eye(5)] * 4, **options,
     )
     return model.fit(rows).covariances_.tobytes().hex()
+
+def most_threads(**options):
+    from unittest import mock
+    from fastem.kernels import threads
+    with mock.patch.object(threads, "run", wraps=threads.run) as run:
+        fit(max_iter=20, **options)  # enough to be worth Python's threads too
+    return max(call.args[-1] for call in run.call_args_list)
+"""
+
+HOST_KERNEL = """
+import numba
+
+@numba.njit(parallel=True, nogil=True)
+def host_kernel(n):
+    total = 0.0
+    for i in numba.prange(n):
+        total += i
+    return total
+
+def in_child(function):
+    import multiprocessing, signal
+    context = multiprocessing.get_context("fork")
+    reader, writer = context.Pipe(duplex=False)
+    # The alarm ends a child that hangs.
+    context.Process(target=lambda: (signal.alarm(200), writer.send(function()))).start()
+    writer.close()
+    return reader.recv()
 """
 
 THREAD_SETTINGS = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "NUMBA_THREADING_LAYER")

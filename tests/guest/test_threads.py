@@ -4,35 +4,20 @@ import os
 import signal
 import time
 
+import joblib
 import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from fastem import GaussianMixture
-from fastem.kernels import sweep, threads
+from fastem.kernels import host, sweep, threads
 from tests.gaussian.data import COVARIANCE_TYPES, clusters, quiet_fit, start, steps, with_gaps
 
-from .process import PRELUDE, finish, launch, run
+from .process import HOST_KERNEL, PRELUDE, finish, launch, run
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
 both_layers = pytest.mark.parametrize("layer", ["omp", "workqueue"])
-
-HOST_KERNEL = """
-import numba
-
-@numba.njit(parallel=True, nogil=True)
-def host_kernel(n):
-    total = 0.0
-    for i in numba.prange(n):
-        total += i
-    return total
-
-def in_child(function):
-    import multiprocessing
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        return pool.apply_async(function).get(200)
-"""
 
 
 @pytest.mark.parametrize("kind", COVARIANCE_TYPES)
@@ -156,21 +141,44 @@ def test_no_setting_changes_and_no_thread_is_left(tmp_path, layer):
     ],
 )
 def test_limits_on_threads_are_honoured(tmp_path, setup, environment):
-    code = f"""
-        from fastem.kernels import threads
-        {setup}
-        used, run = set(), threads.run
-        threads.run = lambda *arguments: (used.add(arguments[-1]), run(*arguments))
-        fit()
-        print(used)
+    assert run(tmp_path, f"{setup}\nprint(most_threads())", **environment) == "1"
+
+
+@both_layers
+def test_limits_set_at_run_time_hold_until_they_are_lifted(tmp_path, layer):
+    code = """
+        import fastem, numba
+        from threadpoolctl import threadpool_limits
+        def counts():
+            return {most_threads(), most_threads(n_jobs=os.cpu_count())}
+        with threadpool_limits(1):  # scikit-learn and its OpenMP are not loaded yet
+            print(counts())
+        free = counts()
+        with threadpool_limits(1, "openmp"):
+            print(counts())
+        with threadpool_limits(1, "blas"):
+            print(counts() == free)
+        numba.set_num_threads(1)
+        print(counts())
+        numba.set_num_threads(numba.config.NUMBA_NUM_THREADS)
+        print(counts() == free, *free)
     """
-    assert run(tmp_path, code, **environment) == "{1}"
+    *found, free = run(tmp_path, code, NUMBA_THREADING_LAYER=layer).split()
+    assert found == ["{1}", "{1}", "True", "{1}", "True"]
+    assert int(free) > 1 or joblib.cpu_count() == 1
+
+
+def test_small_work_never_asks_for_the_limits(monkeypatch):
+    X, _ = clusters(300, 2, 3)
+    monkeypatch.delattr(host, "limits")
+    GaussianMixture(3, random_state=0).fit(X).predict(X[:1])
 
 
 def test_n_jobs_counts_as_in_joblib(monkeypatch):
     monkeypatch.setattr(threads._process, "quota", 8)
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 16)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
+    monkeypatch.setattr(host, "limits", list)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     assert [threads.thread_limit(n) for n in (None, 3, 99, -1, -2, -99)] == [8, 3, 8, 8, 7, 1]
     with (
@@ -216,8 +224,8 @@ def test_a_late_pool_is_left_alone_for_a_while(monkeypatch):
     monkeypatch.setattr(threads, "_process", process)
     monkeypatch.setattr(threads, "thread_limit", lambda _: 2)
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", max(2, numba.config.NUMBA_NUM_THREADS))
-    monkeypatch.setattr(numba, "set_num_threads", lambda _: None)
-    monkeypatch.setattr(numba, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(host, "set_numba_threads", lambda _: None)
+    monkeypatch.setattr(host, "get_numba_threads", lambda: 2)
     X, _ = clusters(60_001, 6, 4)
     model = steps(X, 5, start(X, 4))
     assert calls == [2]
