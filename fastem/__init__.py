@@ -72,6 +72,12 @@ def __getattr__(name: str) -> Any:
     return value
 
 
+def _new(name: str, *arguments: Any) -> Any:
+    """A blank instance of a public class. Stored pickles call this, so it must stay."""
+    cls = __getattr__(name)
+    return cls.__new__(cls, *arguments)
+
+
 def __dir__() -> list[str]:
     from importlib.util import find_spec
 
