@@ -1,13 +1,15 @@
-"""Keeps the GNU OpenMP that Numba shares with other libraries usable after a fork.
+"""Keeps a forked child from waiting for threads that only its parent has.
 
-A child inherits the record of its parent's idle threads but not the threads, and would wait for
-them forever. So they are ended before each fork, and either side starts new ones when it needs to.
+GNU OpenMP, which Numba shares with other libraries, would wait for its idle threads. So they are
+ended before each fork, and either side starts new ones when it needs to.
 """
 
 import contextlib
 import ctypes
+import functools
 import os
 import sys
+import threading
 from pathlib import Path
 
 from fastem.kernels import host
@@ -58,5 +60,17 @@ def _in_child() -> None:
         ctypes.CFUNCTYPE(None, ctypes.c_int)(omppool.launch_threads)(0)
 
 
+def _unlock_cached_properties() -> None:
+    """Python 3.11 gives each one lock for all instances, which another thread may have held."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("fastem.")]
+    classes = {one for module in modules for one in vars(module).values() if isinstance(one, type)}
+    for cls in classes:
+        for member in vars(cls).values():
+            if isinstance(member, functools.cached_property):
+                vars(member)["lock"] = threading.RLock()
+
+
 if sys.platform == "linux":
     os.register_at_fork(before=_before_fork, after_in_child=_in_child)
+if sys.version_info < (3, 12) and hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_cached_properties)

@@ -106,6 +106,24 @@ def test_a_fork_during_a_compile_does_not_hang(tmp_path):
     assert run(tmp_path, code, prelude=PRELUDE + HOST_KERNEL) == "True"
 
 
+def test_a_fork_while_a_cached_property_is_computed_does_not_hang(tmp_path):
+    code = """
+        import threading
+        from fastem.kernels import threads
+        started, forked, thread_limit = threading.Event(), threading.Event(), threads.thread_limit
+        def stall(n_jobs):
+            threads.thread_limit = thread_limit
+            started.set()
+            forked.wait()
+        threads.thread_limit = stall
+        threading.Thread(target=lambda: threads.team(None).size, daemon=True).start()
+        started.wait()
+        print(in_child(lambda: threads.team(1).size))
+        forked.set()
+    """
+    assert run(tmp_path, code, prelude=PRELUDE + HOST_KERNEL) == "1"
+
+
 @both_layers
 def test_no_setting_changes_and_no_thread_is_left(tmp_path, layer):
     code = """
