@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fastem.estimators.warmup import warmup as warmup
     from fastem.exceptions import InformationWarning as InformationWarning
     from fastem.exceptions import ObjectiveFellError as ObjectiveFellError
+    from fastem.exceptions import SelectionWarning as SelectionWarning
     from fastem.inference.selection import select as select
 
 __version__ = "0.1.0"
@@ -50,6 +51,7 @@ _HOMES = {
     "PPCA": "estimators.factor",
     "PoissonHMM": "estimators.hmm",
     "PoissonMixture": "estimators.counts",
+    "SelectionWarning": "exceptions",
     "align": "estimators.alignment",
     "em": "estimators.custom",
     "select": "inference.selection",

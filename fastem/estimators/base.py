@@ -21,6 +21,7 @@ from fastem.estimators.arguments import is_auto
 from fastem.exceptions import quietly
 from fastem.kernels import threads
 from fastem.models.starts import draw_key
+from fastem.pickling import public
 from fastem.sources import Random
 
 _UNCHANGED = 1e-13  # hard EM ends when no label changes
@@ -28,17 +29,9 @@ _UNCHANGED = 1e-13  # hard EM ends when no label changes
 Callback = Callable[[Any], Any]
 
 
+@public
 class CollapseWarning(ConvergenceWarning):
     """Part of a fit is degenerate: collapsed, empty, a copy of another, or without a maximum."""
-
-
-def public(cls: Any) -> Any:
-    """Give a class its public path, which pickles then hold, so that inner modules can move."""
-    cls.__module__ = "fastem"
-    return cls
-
-
-public(CollapseWarning)
 
 
 class EMEstimator(BaseEstimator):

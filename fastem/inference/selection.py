@@ -232,14 +232,14 @@ class _Grid:
         """Each count's types share partitions. Then the contenders get a search of their own."""
         if criterion == "heldout":  # it cannot rank fits of the same rows
             criterion = "bic" if hasattr(self.estimator, "bic") else None
-        chains = self._map(lambda k: self._chain(k, criterion), sorted(self.counts, reverse=True))
+        chains = self._map(self._chain, sorted(self.counts, reverse=True), criterion)
         merged = {cell: candidate for chain in chains for cell, candidate in chain.items()}
         found = {(k, kind): merged[k, kind] for k in self.counts for kind in self.types}
         if self.shares_work and criterion:
             ranked = sorted(found, key=lambda cell: found[cell].rank)[:_CONTENDERS]
             limit = found[ranked[0]].value + _CONTENDING_GAP * max(1, self.n_rows / 10_000)
             ranked = [cell for cell in ranked if found[cell].value <= limit and cell[0] > 1]
-            retried = self._map(lambda cell: self._retry(cell, found, criterion), ranked)
+            retried = self._map(self._retry, ranked, found, criterion)
             found |= dict(zip(ranked, retried, strict=True))
         return found
 
@@ -288,9 +288,9 @@ class _Grid:
         facts |= {"Claim": facts["Log-likelihood"] - discount}
         return Candidate(model, facts[criterion.upper()] + 2 * discount, facts)
 
-    def _map(self, function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+    def _map(self, function: Callable[..., Any], items: list[Any], *more: Any) -> list[Any]:
         parallel = joblib.Parallel(self.n_workers, prefer="threads", batch_size=1)
-        return list(parallel(joblib.delayed(function)(item) for item in items))
+        return list(parallel(joblib.delayed(function)(item, *more) for item in items))
 
     def cross_validate(self) -> dict[Cell, float]:
         """Rows are left out by giving them no weight, so X is never copied."""
