@@ -380,7 +380,8 @@ def test_a_share_that_never_fails():
     values = np.random.default_rng(0).exponential(size=1000)
     X = np.column_stack([values, values])
     X[:300] = 50, INF
-    model = CensoredMixture(2, distribution="exponential", random_state=0).fit(X)
+    with pytest.warns(fastem.CollapseWarning, match="no maximum.*rate falls to zero"):
+        model = CensoredMixture(2, distribution="exponential", random_state=0).fit(X)
     assert model.converged_
     assert model.survival_function(50) == pytest.approx(0.3, abs=1e-3)
 

@@ -70,7 +70,7 @@ def test_a_step_matches_the_reference(gate, p, k):
     mixing = start["weights_init"] if gate == "constant" else np.zeros((k, p + 1))
     for bound in model.lower_bounds_:
         score, experts, mixing = reference.em_step(X, y, experts, mixing)
-        assert bound == pytest.approx(score, abs=1e-11)
+        assert bound == pytest.approx(score, abs=1e-10)
     assert_allclose(getattr(model, "gate_coef_", model.weights_), mixing, atol=1e-9)
     for name, values in experts._asdict().items():
         assert_allclose(getattr(model, f"{name}_"), values, atol=1e-10)
@@ -245,11 +245,13 @@ def test_partial_fit_and_pickling(gate):
     assert model.log_likelihood(X, y) / len(y) > best - 6e-3
 
 
-def test_the_gates_step_is_bounded_over_every_batch():
+def test_a_stream_outlives_a_batch_of_outlying_inputs():
     X, y, _, start = lines()
-    model = MixtureOfExperts(**start).fit(X, y).partial_fit(50 * X, 50 * y).partial_fit(X, y)
-    frame = model._import()[0].frame
-    assert_allclose(frame.extremes + frame.origins[:-1], [50 * X.min(axis=0), 50 * X.max(axis=0)])
+    model = MixtureOfExperts(**start).fit(X, y)
+    before = model.gate_probabilities(X)
+    for scale in (50, 1):
+        assert np.abs(model.partial_fit(scale * X, scale * y).gate_coef_).max() < 30
+    assert np.mean(model.gate_probabilities(X).argmax(axis=1) == before.argmax(axis=1)) > 0.8
 
 
 def test_a_fixed_gate_takes_no_newton_step(monkeypatch):

@@ -156,7 +156,8 @@ def test_a_state_without_observations_keeps_its_parameters(algorithm):
     X = draw(truth(GaussianHMM), [300])
     means = [[0, 0, 0], [1, 1, 1], [1e4, 1e4, 1e4]]
     model = GaussianHMM(3, transmat_init=TRANSITIONS, algorithm=algorithm, means_init=means)
-    model.set_params(precisions_init=[np.eye(3)] * 3).fit(X)
+    with pytest.warns(fastem.CollapseWarning, match=r"\[2\] are empty"):
+        model.set_params(precisions_init=[np.eye(3)] * 3).fit(X)
     assert_array_equal(model.means_[2], means[2])
     assert_allclose(model.transmat_[2], TRANSITIONS[2])
     assert_allclose(model.transmat_.sum(axis=1), 1)

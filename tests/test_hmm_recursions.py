@@ -18,7 +18,7 @@ from fastem.models.hmm import lattice
 from fastem.reference import hmm as reference
 from fastem.sources.sequences import Sequences
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:Best performing initialization")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::sklearn.exceptions.ConvergenceWarning")
 
 
 def unit_normals(initial, transitions, means, **options):

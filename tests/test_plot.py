@@ -199,13 +199,13 @@ def test_criterion(model):
     table = found.table_
     lines = {line.get_label(): line.get_xydata() for line in plot.criterion(found).lines}
     for row in table:
-        assert [row.n_components, row.bic] == lines[row.covariance_type][
+        assert [row.n_components, row.ranked_by] == lines[row.covariance_type][
             row.n_components - 1
         ].tolist()
-    assert lines["best"].tolist() == [[found.best_.n_components, table.bic.min()]]
-    table.collapsed[0], table.aic[0] = True, -1e9
+    assert lines["best"].tolist() == [[found.best_.n_components, table.ranked_by.min()]]
+    table.collapsed[0], table.claimed_log_likelihood[0] = True, -1e9
     lines = {line.get_label(): line.get_xydata() for line in plot.criterion(found, "aic").lines}
-    assert lines["best"][0, 1] == table.aic[1:].min()
+    assert lines["best"][0, 1] == pytest.approx((table.aic + table.ranked_by - table.bic)[1:].min())
     assert lines["collapsed"][0, 0] == 3
     with pytest.raises(ValueError, match="'name'"):
         plot.criterion(found, "heldout")

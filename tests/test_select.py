@@ -41,12 +41,19 @@ def test_does_as_well_as_mclust(case):
     assert best.bic(X) <= case["expected"]["bic"] + 1e-6
 
 
-def test_never_picks_a_collapsed_fit_over_a_sound_one():
+@pytest.mark.filterwarnings("ignore::fastem.CollapseWarning")
+def test_a_point_mass_is_chosen_by_what_it_can_claim():
     X = np.vstack([clusters(200, 1, 1)[0], np.full((100, 1), 30.0)])
-    result = fastem.select(GaussianMixture(random_state=0), X, y=X[:, 0], n_components=[1, 2])
-    assert_array_equal(result.table_.collapsed, [False, True])
-    assert result.table_.bic[1] < result.table_.bic[0]
-    assert result.best_.n_components == 1
+    result = fastem.select(GaussianMixture(random_state=0), X, y=X[:, 0], n_components=[1, 2, 3])
+    table = result.table_
+    assert_array_equal(table.collapsed, [False, True, True])
+    assert result.best_.n_components == 2 == table.n_components[table.ranked_by.argmin()]
+    spread = X[:200].var() * 2 / 3 / 101  # the pooled variance, as one row among a hundred
+    claim = -100 * np.log(2 * np.pi * np.e * X[:200].var()) - 50 * np.log(2 * np.pi * spread)
+    claim += 200 * np.log(2 / 3) + 100 * np.log(1 / 3)
+    assert table.claimed_log_likelihood[1] == pytest.approx(claim, abs=0.01)
+    assert table.ranked_by[1] == pytest.approx(-2 * claim + 5 * np.log(300), abs=0.02)
+    assert table.ranked_by[0] == table.bic[0]
 
 
 def test_the_result_does_not_depend_on_the_threads():

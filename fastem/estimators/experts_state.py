@@ -12,7 +12,7 @@ from fastem.families.experts.family import ExpertFamily, refuse_bad_responses
 from fastem.families.experts.gate import GatedFamily
 from fastem.families.experts.values import Experts, Frame
 from fastem.families.survey import Survey
-from fastem.models.experts.frame import measure, widened
+from fastem.models.experts.frame import measure
 from fastem.models.experts.model import GatedMixture
 from fastem.models.experts.prediction import from_inputs
 from fastem.models.experts.starts import ExpertStarts
@@ -79,17 +79,10 @@ class ExpertsState(Streaming):
         return found
 
     def _calibrate(self, source: Source, found: Survey) -> Calibration:
-        return measure(source, found, self.n_components)._asdict()
-
-    def _calibration(self, family: Any, params: MixtureParameters, like: Source) -> Calibration:
-        calibration = super()._calibration(family, params, like)
-        if not isinstance(family, GatedFamily):
-            return calibration
-        # The gate's step is safe only for x within the extremes.
-        return widened(Frame(**calibration), like)._asdict()
+        return measure(found, self.n_components)._asdict()
 
     def _family(self, calibration: Calibration, missing: bool, fixed: frozenset[str]) -> Any:
-        return self._family_of(self.n_components, Frame(**calibration), fixed)
+        return self._family_of(self.n_components, Frame.of(calibration), fixed)
 
     def _family_of(self, k: int, frame: Frame, fixed: frozenset[str]) -> ExpertFamily:
         kind = GatedFamily if self._is_softmax() and k > 1 else ExpertFamily
@@ -138,7 +131,7 @@ class ExpertsState(Streaming):
         shape = np.shape(self.coef_)
         arguments.require(len(shape) == 2 and shape[1] > 0, "coef_", "a matrix", self.coef_)
         p, known = shape[1], self._recall_calibration()
-        frame = Frame(**known) if known and len(known["origins"]) == p + 1 else _plain_frame(p)
+        frame = Frame.of(known) if known and len(known["origins"]) == p + 1 else _plain_frame(p)
         coef, intercept, sigmas = (self._read(f"{name}_", k, p) for name in Experts._fields[:3])
         centres = np.zeros((k, p + 1))
         gate = self._read("gate_coef_", k, p) if self._is_softmax() else centres
@@ -183,7 +176,7 @@ class ExpertsState(Streaming):
                 return found
             stepped = gate
             if "gate_coef" not in family.fixed:
-                stepped = reference.gate_step(X, responsibilities, gate, family.frame.extremes)
+                stepped = reference.gate_step(X, responsibilities, gate)
             return *found, stepped[1:].reshape(1, -1), unread, unread, unread
 
         return log_densities, averages
@@ -191,8 +184,7 @@ class ExpertsState(Streaming):
 
 def _plain_frame(p: int) -> Frame:
     """For a model that has seen no data."""
-    extremes = np.outer([-1e100, 1e100], np.ones(p))
-    return Frame(np.zeros(p + 1), np.ones(p + 1), np.full(p + 1, 1e-290), extremes)
+    return Frame(np.zeros(p + 1), np.ones(p + 1), np.full(p + 1, 1e-290))
 
 
 def _gated(model: Mixture) -> Mixture:

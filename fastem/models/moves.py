@@ -34,6 +34,7 @@ _INSPECT = (
 )
 
 _IDLE_LOSS = 0.2  # a row: a component that is worth less than this may have a twin
+_SHARED_LOSS = 1.0  # a row: one that is worth less than this shares its rows with others
 _IDLE_SHARE = 0.05  # of the gain
 _CLOSE_LOSS, _CLEAR_GAIN = 6.0, 0.2  # for each of the donor's rows
 _SIZE_BONUS = 0.02  # a row: among equals, the larger component is the better one to split
@@ -83,7 +84,10 @@ class Moves:
         """Either the donor has a close neighbour, or the target clearly needs a component."""
         donors = np.argsort(self.losses, kind="stable")[:_CONSIDERED]
         if self.model.rewards_emptying:
-            yield from self._simplifications()
+            # A broad prior can prefer to merge clear clusters of few rows, which nobody wants.
+            spare = np.flatnonzero(self.losses <= _SHARED_LOSS * self.masses + self._unit)
+            yield from self._simplifications(spare[self.losses[spare].argsort()])
+            donors = donors[np.isin(donors, spare)]
         yield from self._best_first(
             (donor, target)
             for donor, target in itertools.product(donors, self._targets())
@@ -91,17 +95,12 @@ class Moves:
             or target.gain > _CLEAR_GAIN * self.masses[donor]
         )
 
-    def _simplifications(self) -> Iterator[Start]:
+    def _simplifications(self, spare: np.ndarray) -> Iterator[Start]:
         """A prior on the weights may favour the larger components first, or one component less."""
         ranks = np.argsort(-self.groups.masses, kind="stable").argsort()
         if (ranks != np.arange(self.k)).any():
             yield functools.partial(self._refit, self.params, init_labels=ranks[self.labels])
-        live = [
-            c
-            for c in np.argsort(self.losses).tolist()
-            if 0 < self.groups.masses[c] < self.weights.sum()
-        ]
-        for donor in live[:_CONSIDERED]:
+        for donor in spare[self.groups.masses[spare] > 0][:_CONSIDERED].tolist():
             yield functools.partial(self.give, donor, np.zeros(0, int))
 
     def _swapped(self) -> MixtureParameters:
@@ -124,7 +123,7 @@ class Moves:
         ):
             return
         axes, levels, gains = self.groups.cuts()
-        gains = (gains - GAUSSIAN_SPLIT_LOSS) * self.groups.sizes
+        gains = np.maximum(gains - GAUSSIAN_SPLIT_LOSS, 0) * self.groups.sizes
         gains[self.groups.sizes < 2 * self.model.family.fewest_rows] = 0
         owner, donor = int(gains.argmax()), int(lone[self.losses[lone].argmin()])
         rows = self.groups.beyond(owner, axes[owner], levels[owner])
@@ -213,6 +212,8 @@ class Moves:
         return rows[: len(rows) - int(is_gap[::-1].argmax()) - 1] if is_gap.any() else rows
 
     def at_random(self) -> Iterator[Start]:
+        if self.model.rewards_emptying:
+            return iter(())
         kinds = [self._side, self._core, self._patch, self._thinned, self._recut]
         return itertools.cycle(kinds + [self._swapped] * self.model.fixed_weights)
 

@@ -76,6 +76,8 @@ class Starts:
         if not racing:
             return itertools.repeat(kind(self._by_method, "raw", _LLOYD_STEPS))
         first = [kind(self._by_method, view) for view in _FIRST_VIEWS]
+        if self.model.rewards_emptying:  # see `Moves.promising`
+            return iter(first)
         later = [
             kind(self._by_method, "whitened"),
             kind(self.from_few_rows),

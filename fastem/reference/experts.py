@@ -59,27 +59,28 @@ def gate_derivatives(
     return gradient[1:].ravel(), np.block(blocks)
 
 
-def gate_step(
-    X: np.ndarray, responsibilities: np.ndarray, gate: np.ndarray, extremes: np.ndarray
-) -> np.ndarray:
-    """Newton's step, cut so that it cannot lower the objective for x within ``extremes`` (2, p).
+def gate_step(X: np.ndarray, responsibilities: np.ndarray, gate: np.ndarray) -> np.ndarray:
+    """Newton's step, cut to (1 + log((1 + R) / 2)) / R of its length where R is above 1.
 
-    With R the most that two logits move apart, (log(1 + R) + ½) / R is such a length. So is the
-    best one under Böhning's bound on the curvature. The longer of the two is taken.
+    R is the largest root mean square by which the logits of two experts move apart, over rows
+    that are weighted by the product of the two's probabilities.
     """
     gradient, curvature = gate_derivatives(X, responsibilities, gate)
     design, weights = with_ones(X), responsibilities.sum(axis=1) / responsibilities.sum()
-    variances = np.diag(np.atleast_2d(np.cov(design.T, aweights=weights, bias=True)))
-    ridge = 1e-10 * np.tile(np.where(np.ptp(design, axis=0) > 0, variances, 1), len(gate) - 1)
-    newton = np.linalg.solve(curvature + np.diag(ridge), gradient)
+    ridge = 1e-10 * (curvature.diagonal() + np.tile(np.arange(design.shape[1]) == 0, len(gate) - 1))
+    newton = np.linalg.lstsq(curvature + np.diag(ridge), gradient, rcond=1e-14)[0]
     moves = np.vstack([np.zeros(design.shape[1]), newton.reshape(len(gate) - 1, -1)])
-    largest = max((with_ones(extremes) * (a - b)).max(axis=0).sum() for a in moves for b in moves)
-    if largest <= 1:
-        return gate + moves
-    bound = weights @ (design @ moves.T).var(axis=1) * len(gate) / 2
-    return gate + moves * min(
-        1, max((np.log1p(largest) + 0.5) / largest, newton @ gradient / bound)
+    shifts, shares = moves @ design.T, np.exp(log_gate(X, gate)).T
+    reach = max(
+        np.sqrt(
+            np.average(
+                (shifts[c] - shifts[e]) ** 2, weights=weights * shares[c] * shares[e] + 1e-300
+            )
+        )
+        for c in range(len(gate))
+        for e in range(c)
     )
+    return gate + moves * (1 if reach <= 1 else (1 + np.log((1 + reach) / 2)) / reach)
 
 
 def em_step(
@@ -92,5 +93,5 @@ def em_step(
         mixing = responsibilities.mean(axis=0)
     else:
         log_likelihoods, responsibilities = e_step(densities + log_gate(X, mixing), np.ones(1))
-        mixing = gate_step(X, responsibilities, mixing, np.array([X.min(axis=0), X.max(axis=0)]))
+        mixing = gate_step(X, responsibilities, mixing)
     return float(log_likelihoods.mean()), least_squares(X, y, responsibilities), mixing

@@ -175,5 +175,6 @@ def test_an_incomplete_table_has_its_closed_form():
 
 def test_a_table_may_have_fewer_cells_than_classes():
     cells, counts = [["a", "x"], ["b", "y"]], [30, 10]
-    model = CategoricalMixture(3, random_state=0).fit(cells, sample_weight=counts)
+    with pytest.warns(fastem.CollapseWarning, match="empty|identical"):
+        model = CategoricalMixture(3, random_state=0).fit(cells, sample_weight=counts)
     np.testing.assert_allclose(np.exp(model.score_samples(cells)), [0.75, 0.25], atol=1e-4)

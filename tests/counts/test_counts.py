@@ -114,7 +114,8 @@ def test_columns_of_zeros_and_ones(model):
 @pytest.mark.parametrize("model", [PoissonMixture(3), BernoulliMixture(3)])
 def test_nothing_but_zeros(model):
     X = np.zeros((50, 2), int)
-    assert model.fit(X).score(X) == pytest.approx(0, abs=1e-12)
+    with pytest.warns(fastem.CollapseWarning, match="empty|identical"):
+        assert model.fit(X).score(X) == pytest.approx(0, abs=1e-12)
 
 
 def test_a_rate_of_zero_gives_the_zero_inflated_model():
@@ -136,9 +137,11 @@ def test_a_drawn_start_avoids_the_bounds_and_a_given_partition_is_exact():
 @pytest.mark.parametrize("n_rows", [1, 2])
 def test_a_frequency_table_may_have_fewer_rows_than_components(n_rows):
     X, counts = np.array([[0], [9]])[-n_rows:], [60, 40][-n_rows:]
-    model = PoissonMixture(3, random_state=0).fit(X, sample_weight=counts)
     repeated = np.repeat(X, counts, axis=0)
-    wanted = PoissonMixture(3, random_state=0).fit(repeated).score(repeated)
+    with pytest.warns(fastem.CollapseWarning, match="empty|identical"):
+        model = PoissonMixture(3, random_state=0).fit(X, sample_weight=counts)
+    with pytest.warns(fastem.CollapseWarning, match="empty|identical"):
+        wanted = PoissonMixture(3, random_state=0).fit(repeated).score(repeated)
     assert model.score(X, sample_weight=counts) == pytest.approx(wanted, abs=2e-5)
     with pytest.raises(ValueError, match="sample"):
         model.fit(X)

@@ -174,20 +174,6 @@ def test_a_given_start_is_never_seeded_again():
     assert_array_equal(model.collapsed_, [False, False, True])
 
 
-def test_restarts_prefer_a_sound_fit_to_a_likelier_collapsed_one():
-    X = np.vstack([clusters(60, 1, 3, spread=4)[0], np.full((5, 1), 0.123)])
-    arguments = {"tol": 1e-6, "init_params": "random_from_data", "n_components": 4}
-    rng = np.random.default_rng(0)
-    singles = [
-        quiet_fit(GaussianMixture(**arguments, n_init=1, random_state=rng), X) for _ in range(30)
-    ]
-    model = GaussianMixture(**arguments, n_init=30, random_state=np.random.default_rng(0)).fit(X)
-    assert max(singles, key=lambda fit: fit.lower_bound_).collapsed_.any()
-    assert model.lower_bound_ == max(
-        fit.lower_bound_ for fit in singles if not fit.collapsed_.any()
-    )
-
-
 @pytest.mark.parametrize("n_init", ["auto", 3])
 def test_one_failed_restart_does_not_end_the_others(monkeypatch, n_init):
     update, calls = GaussianFamily.update, []

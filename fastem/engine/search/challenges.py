@@ -44,6 +44,8 @@ def improve(
                 if challenger.run.converged:  # a better optimum may be one move from this one
                     others = trials.explorer.moves(challenger.tempered, trials.source, rng)
                     detours += itertools.islice(others.promising(), SETTINGS.promising_moves)
+        else:
+            return best
 
 
 def _proposals(moves: Moves, starts: Iterator[Start], detours: deque[Start]) -> Iterator[Start]:

@@ -1,7 +1,6 @@
-"""Experts under a softmax gate. The gate has no closed form, and takes one safe step a pass."""
+"""Experts under a softmax gate. The gate has no closed form, and takes one Newton step a pass."""
 
 import dataclasses
-import functools
 import math
 from typing import Any, ClassVar, NamedTuple
 
@@ -19,7 +18,7 @@ from fastem.kernels.machine import round_up
 from fastem.kernels.normalisers import normalise
 from fastem.products import dot
 
-_RIDGE = 1e-10  # on the curvature in standardised columns, for constant and collinear ones
+_RIDGE = 1e-10  # of the curvature, for constant and collinear columns
 _OVERLAP = 0.1  # of the total covariance, which keeps a starting gate soft
 
 LOGITS = products.affine().using(slopes="gate_slopes", offsets="gate_levels", scores="gate")
@@ -101,58 +100,59 @@ class GatedFamily(ExpertFamily):
         before = self.gate(components)[1:].reshape(1, -1)
         if "gate_coef" in self.fixed:
             flat = np.zeros((1, before.size, before.size))
-            return self._stepped(counts, fits, before, np.zeros(before.shape), flat)
+            return self._stepped(fits, before, np.zeros(before.shape), flat)
         (k, p), total = components.coef.shape, counts.sum()
         gradient = np.column_stack([sums["surpluses"], sums["gradient"][: k - 1, :p]]) / total
         curvature = _curvature(sums["rivalries"], sums["rival_moments"], k, p) / total
-        return self._stepped(counts, fits, before, gradient.reshape(1, -1), curvature)
+        return self._stepped(fits, before, gradient.reshape(1, -1), curvature)
 
     def _stepped(
         self,
-        counts: np.ndarray,
         fits: Regressions,
         before: np.ndarray,
         gradient: np.ndarray,
         curvature: np.ndarray,
+        everywhere: np.ndarray | None = None,
     ) -> GatedRegressions:
         if "gate_coef" in self.fixed:
             return GatedRegressions(*fits, before, before, gradient, curvature)
-        factors, log_dets, _ = factorise(curvature + np.diag(self._ridge))
+        factors, log_dets, _ = factorise(curvature + np.diag(self._ridge(curvature)))
         if not math.isfinite(log_dets[0]):
             raise FitError("The gate's curvature is not positive definite. Rescale X.")
         newton = values.by_inverse(factors, gradient)[0]
-        length = self._safe_length(counts, fits, newton, float(dot(newton, gradient[0])))
+        length = self._length(newton, curvature, everywhere)
         return GatedRegressions(*fits, before + length * newton, before, gradient, curvature)
 
-    def _safe_length(
-        self, counts: np.ndarray, fits: Regressions, newton: np.ndarray, slope: float
+    def _length(
+        self, newton: np.ndarray, curvature: np.ndarray, everywhere: np.ndarray | None
     ) -> float:
-        """As much of Newton's step as one of two bounds proves to raise Q.
+        """If logits move apart by R, the curvature grows by at most exp(R). This allows for that.
 
-        If no row's logits move apart by more than R, the curvature grows at most by the factor
-        exp(R·length). And it never exceeds half the spread of the logits' moves (Böhning, 1992).
+        R is measured on the rows that two experts contest, so a far row that is decided has no say.
+        In a stream no objective checks a long step, so that is measured on ``everywhere``, E[u·uᵀ].
         """
-        moves = np.zeros((self.n_components, self.n_columns + 1))
-        moves[1:] = newton.reshape(self.n_components - 1, -1)
-        apart, (least, most) = moves[:, None] - moves, self.frame.extremes
-        corners = np.maximum(apart[:, :, 1:] * least, apart[:, :, 1:] * most).sum(axis=2)
-        largest = float((apart[:, :, 0] + corners).max())
-        if largest <= 1:
-            return 1.0
-        moves -= moves.mean(axis=0)
-        mean, covariance = _pooled(counts, fits, between=1.0)
-        bound = np.square(moves[:, 0] + row_dots(moves[:, 1:], mean)).sum()
-        bound = (bound + np.einsum("ci,ij,cj->", moves[:, 1:], covariance, moves[:, 1:])) / 2
-        by_bound = slope / bound if bound > 0 else 0.0
-        return min(1.0, max((math.log1p(largest) + 0.5) / largest, by_bound))
+        k, width = self.n_components, self.n_columns + 1
+        moves = np.vstack([np.zeros(width), newton.reshape(k - 1, width)])
+        blocks = curvature.reshape(k - 1, width, k - 1, width).swapaxes(1, 2)
+        # For each expert but the first and each other, Σ π·π·u·uᵀ. With itself it moves by nothing.
+        pairs = np.concatenate([blocks.sum(axis=1, keepdims=True), -blocks], axis=1)
+        apart = moves[1:, None] - moves
+        squares = np.einsum("cei,ceij,cej->ce", apart, pairs, apart)
+        squares = np.abs(squares) / (np.abs(pairs[:, :, 0, 0]) + _RIDGE)
+        reach = math.sqrt(squares.max())
+        if reach > 1 and everywhere is not None:
+            reach = max(
+                reach, math.sqrt(np.einsum("cei,ij,cej->ce", apart, everywhere, apart).max())
+            )
+        return 1.0 if reach <= 1 else (math.log1p(reach) + 1 - math.log(2)) / reach
 
-    @functools.cached_property
-    def _ridge(self) -> np.ndarray:
-        return np.tile(_RIDGE * np.r_[1, self.frame.scales[:-1] ** 2], self.n_components - 1)
+    def _ridge(self, curvature: np.ndarray) -> np.ndarray:
+        least = np.tile(np.r_[_RIDGE, self.frame.floors[:-1]], self.n_components - 1)
+        return np.asarray(least + _RIDGE * curvature[0].diagonal())
 
     def at_start(self, counts: np.ndarray, averages: Any, drawn: bool) -> GatedRegressions:
         """For a new partition: the gate of linear discriminant analysis, whatever it was."""
-        means, covariance = averages.input_means, _pooled(counts, averages, between=_OVERLAP)[1]
+        means, covariance = averages.input_means, _pooled(counts, averages)
         centre = counts @ means / counts.sum()
         shared = np.broadcast_to(covariance, averages.input_covariances.shape)
         slopes = values.solve(shared, means - centre, self.frame.floors[:-1])
@@ -174,17 +174,23 @@ class GatedFamily(ExpertFamily):
         share = more_counts.sum() / (counts.sum() + more_counts.sum())
         moved = (more.gate_before - averages.gate_before)[0]
         gradient = averages.gate_gradient - dot(averages.gate_curvature[0], moved)
+        fits, shares = super().blend(counts, averages, more_counts, more), counts + more_counts
+        centres = np.column_stack([np.ones(len(shares)), fits.input_means])
+        squares = centres[:, :, None] * centres[:, None, :]
+        squares[:, 1:, 1:] += fits.input_covariances
         return self._stepped(
-            counts + more_counts,
-            super().blend(counts, averages, more_counts, more),
+            fits,
             more.gate_before,
             (1 - share) * gradient + share * more.gate_gradient,
             (1 - share) * averages.gate_curvature + share * more.gate_curvature,
+            np.average(squares, axis=0, weights=shares),
         )
 
     def units(self, averages: Any, components: Experts) -> tuple[np.ndarray, ...]:
         """Only the gate after its step is read by the M-step, so only that has a finite unit."""
-        unit = 1 / np.sqrt(averages.gate_curvature.diagonal(0, 1, 2) + self._ridge)
+        unit = 1 / np.sqrt(
+            averages.gate_curvature.diagonal(0, 1, 2) + self._ridge(averages.gate_curvature)
+        )
         ignored = (np.full(part.shape, np.inf) for part in averages[-3:])
         return *super().units(averages, components), unit, *ignored
 
@@ -199,13 +205,13 @@ class GatedFamily(ExpertFamily):
         return super().named(components) | {"gate_coef": components.gate}
 
 
-def _pooled(counts: np.ndarray, fits: Any, between: float) -> tuple[np.ndarray, np.ndarray]:
-    """The mean of x, and its covariance within experts plus a share of that between them."""
+def _pooled(counts: np.ndarray, fits: Any) -> np.ndarray:
+    """The covariance of x within experts, plus a share of that between them."""
     shares = counts / counts.sum()
     mean = np.einsum("c,cj->j", shares, fits.input_means)
     apart = fits.input_means - mean
-    scatters = fits.input_covariances + between * apart[:, :, None] * apart[:, None, :]
-    return mean, np.einsum("c,cij->ij", shares, scatters)
+    scatters = fits.input_covariances + _OVERLAP * apart[:, :, None] * apart[:, None, :]
+    return np.asarray(np.einsum("c,cij->ij", shares, scatters))
 
 
 def _curvature(rivalries: np.ndarray, moments: np.ndarray, k: int, p: int) -> np.ndarray:

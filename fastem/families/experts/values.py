@@ -23,7 +23,10 @@ class Frame(NamedTuple):
     origins: np.ndarray
     scales: np.ndarray  # standard deviations, and 1 for a constant column
     floors: np.ndarray  # variances below these are rounding
-    extremes: np.ndarray  # (2, p): the least and the largest x - origin, but for a few far rows
+
+    @classmethod
+    def of(cls, calibration: dict[str, np.ndarray]) -> "Frame":
+        return cls(*(calibration[name] for name in cls._fields))
 
 
 class Regressions(NamedTuple):

@@ -26,7 +26,7 @@ class GatedMixture(Mixture):
         return MixtureParameters.of(shares, super().m_step(statistics, params).components)
 
     def shortened(self, before: MixtureParameters, after: MixtureParameters) -> Any:
-        """The gate's step is safe for the usual rows, and far ones may want a shorter one."""
+        """Newton's step on the gate can overshoot."""
         old, new = before.components.gate, after.components.gate
         if np.array_equal(old, new):
             return None
