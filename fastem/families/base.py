@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from fastem.kernels.stage import Stage
+from fastem.kernels.stage import ComponentAxis, Stage
 from fastem.sources import Batch, Random, Source
 
 FLOAT32: np.dtype = np.dtype(np.float32)
@@ -46,6 +46,8 @@ class Plan(NamedTuple):
     row_work: float  # multiply-adds a row, of the density and of the sums each
     # Adds what the parameters imply of rows that the data cannot show, such as truncated ones.
     with_unseen: Callable[[Sums], Sums] | None = None
+    # The operands with an entry for each component, if the stages can run on a few of those.
+    axes: dict[str, ComponentAxis] | None = None
 
 
 class Family(abc.ABC):

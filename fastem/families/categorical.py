@@ -12,6 +12,7 @@ from fastem.families.discrete import SMALLEST, DiscreteFamily, Means, Tallies, t
 from fastem.families.survey import has_missing, refuse_cells
 from fastem.kernels import categorical as kernels
 from fastem.kernels import transfer
+from fastem.kernels.stage import ComponentAxis
 from fastem.kernels.sweep import sweep
 from fastem.sources import Batch, Random
 
@@ -81,7 +82,10 @@ class CategoricalFamily(DiscreteFamily):
         operands = {"log_probs": table, "tallies": table.shape, "offsets": log_weights}
         density, tally = kernels.stages(k)
         work = k * ROW_OVERHEAD + self.n_columns * (2 * table.shape[1] + _CELL_OVERHEAD)
-        return Plan(_READ, (density,), (tally,), levels.operands | operands, FLOAT64, work)
+        axes = dict.fromkeys(("log_probs", "tallies"), ComponentAxis(1, kernels.slot_step(k)))
+        axes["offsets"] = ComponentAxis()
+        operands |= levels.operands
+        return Plan(_READ, (density,), (tally,), operands, FLOAT64, work, axes=axes)
 
     def averages(self, components: Means, plan: Plan, counts: np.ndarray, sums: Sums) -> Tallies:
         totals = sums["tallies"].take(self.levels.slots, axis=0).T[: len(counts)]

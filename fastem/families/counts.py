@@ -14,8 +14,8 @@ from fastem.families.survey import Survey, has_missing, refuse_cells
 from fastem.kernels import counts as kernels
 from fastem.kernels import products, transfer
 from fastem.kernels.lookup import LARGEST_COUNT
-from fastem.kernels.machine import round_up
-from fastem.kernels.stage import Stage
+from fastem.kernels.machine import BLOCK, round_up
+from fastem.kernels.stage import ComponentAxis, Stage
 from fastem.kernels.sweep import sweep
 from fastem.sources import Batch, Random
 
@@ -75,7 +75,9 @@ class CountFamily(DiscreteFamily):
             )
         accumulate = (products.cross_products.using(x=terms),)
         work = k * (height + ROW_OVERHEAD) + 4 * height
-        return Plan(read, density, accumulate, operands, FLOAT64, work)
+        axes = dict.fromkeys(("slopes", "offsets", "log_weights"), ComponentAxis())
+        axes |= {"means": ComponentAxis(means.ndim - 2), "products": ComponentAxis(0, BLOCK)}
+        return Plan(read, density, accumulate, operands, FLOAT64, work, axes=axes)
 
     def averages(self, components: Means, plan: Plan, counts: np.ndarray, sums: Sums) -> Tallies:
         k, d = components.values.shape

@@ -22,7 +22,11 @@ _AREA = _MAX_SQUARES * FLOAT64_LANES
 
 def slot_width(k: int) -> int:
     """The entries of a slot: k, rounded up to whole steps of the kernels."""
-    return round_up(k, _squares(k) * FLOAT64_LANES)
+    return round_up(k, slot_step(k))
+
+
+def slot_step(k: int) -> int:
+    return _squares(k) * FLOAT64_LANES
 
 
 def _squares(k: int) -> int:

@@ -37,6 +37,13 @@ Integers = Annotated[Any, INTEGERS]
 MAX_OPERANDS = 10
 
 
+class ComponentAxis(NamedTuple):
+    """Where an operand has its entry for each component."""
+
+    axis: int = 0
+    multiple: int = 1  # that their number is rounded up to
+
+
 class Tile(NamedTuple):
     first: int  # the index of its first row
     n_rows: int

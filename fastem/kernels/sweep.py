@@ -49,8 +49,8 @@ _CALL_SIZE = 2 + MAX_OPERANDS
 
 # Places in a job: the program, this call's memory, its rows, and then the fields of each array.
 _CALLS, _N_CALLS, _OPERANDS, _N_OPERANDS, _ITEMSIZE, _N_SUMS, _BUFFER_ROWS = range(7)
-_TILE_ROWS, _STRIDE, _TABLES, _BUFFERS, _SUMS = range(7, 12)
-_FIRST_ROW, _BLOCK_ROWS, _N_ROWS, _ARRAYS = range(12, 16)
+_TILE_ROWS, _STRIDE, _TABLES, _BUFFERS, SUMS_AT = range(7, 12)
+_FIRST_ROW, _BLOCK_ROWS, N_ROWS, ARRAYS = range(12, 16)
 
 
 @intrinsic
@@ -77,15 +77,15 @@ def _call_stage(_: Any, calls: Any, stage: Any, tile: Any, grids: Any) -> Any:
     return types.none(calls, types.int64, tile, grids), generate
 
 
-def _sweep_block(job: Any, block: int, thread: int) -> None:
+def sweep_block(job: Any, block: int, thread: int) -> None:
     calls = view(np.int64, job[_CALLS], job[_N_CALLS], _CALL_SIZE)
     operands = view(np.int64, job[_OPERANDS], job[_N_OPERANDS], 4)  # kind, offset, rows, columns
     itemsize, n_sums, tables = job[_ITEMSIZE], job[_N_SUMS], job[_TABLES]
     tile_rows, stride = job[_TILE_ROWS], job[_STRIDE]
     buffers = job[_BUFFERS] + thread * job[_BUFFER_ROWS] * stride
-    own_sums = job[_SUMS] + block * n_sums * 8
+    own_sums = job[SUMS_AT] + block * n_sums * 8
     first = job[_FIRST_ROW] + block * job[_BLOCK_ROWS]
-    end = min(first + job[_BLOCK_ROWS], job[_N_ROWS])
+    end = min(first + job[_BLOCK_ROWS], job[N_ROWS])
 
     grids = registers(_GRID_CELLS, 0)
     for number in range(operands.rows):
@@ -98,7 +98,7 @@ def _sweep_block(job: Any, block: int, thread: int) -> None:
         elif kind == SUMS:
             grid = (own_sums + offset * 8, columns * 8, 8, 0, rows, columns)
         else:
-            at = _ARRAYS + offset * _N_FIELDS
+            at = ARRAYS + offset * _N_FIELDS
             grid = (job[at], job[at + 1], job[at + 2], job[at + 3], job[at + 4], job[at + 5])
         for field in range(_N_FIELDS):
             grids[number * _N_FIELDS + field] = grid[field]
@@ -125,7 +125,7 @@ def address_of(values: np.ndarray) -> int:
     return values.ctypes.data
 
 
-def _describe(values: np.ndarray) -> tuple[int, ...]:
+def describe(values: np.ndarray) -> tuple[int, ...]:
     """The fields of a grid. A vector is one column."""
     address, code = address_of(values), TYPE_CODES[values.dtype]
     if values.ndim == 1:
@@ -134,7 +134,7 @@ def _describe(values: np.ndarray) -> tuple[int, ...]:
     return address, stride, step, code, rows, columns
 
 
-def _names_by_kind(stages: tuple[Stage, ...]) -> tuple[list[str], ...]:
+def names_by_kind(stages: tuple[Stage, ...]) -> tuple[list[str], ...]:
     """The names of the buffers, tables, sums and the caller's arrays."""
     kinds = {
         name: kind
@@ -149,19 +149,19 @@ def _names_by_kind(stages: tuple[Stage, ...]) -> tuple[list[str], ...]:
 @functools.cache
 def _picker(stages: tuple[Stage, ...]) -> tuple[Callable[[Any], tuple], int, int]:
     """Picks the operands in one go: sizes, then tables, then arrays. With where each part ends."""
-    buffers, tables, sums, arrays = _names_by_kind(stages)
+    buffers, tables, sums, arrays = names_by_kind(stages)
     n_sizes = len(buffers) + len(sums)
     return operator.itemgetter(*buffers, *sums, *tables, *arrays), n_sizes, n_sizes + len(tables)
 
 
 @functools.lru_cache(maxsize=1024)
-class _Program:
-    """Stages and the places of their operands, as the integers that `_sweep_block` reads."""
+class Program:
+    """Stages and the places of their operands, as the integers that `sweep_block` reads."""
 
     def __init__(
         self, stages: tuple[Stage, ...], dtype: np.dtype, sizes: tuple, *tables: tuple
     ) -> None:
-        buffer_names, table_names, sum_names, array_names = _names_by_kind(stages)
+        buffer_names, table_names, sum_names, array_names = names_by_kind(stages)
         heights, sums = sizes[: len(buffer_names)], sizes[len(buffer_names) :]
         places: dict[str, tuple[int, ...]] = {}
         self.buffer_rows = self.n_sums = n_cells = 0
@@ -189,7 +189,7 @@ class _Program:
             *(address_of(self.calls), len(stages), address_of(self.operands), len(places)),
             *(dtype.itemsize, self.n_sums, self.buffer_rows),
         )
-        self.task = compile_callback(_sweep_block, threads.TASK).address
+        self.task = compile_callback(sweep_block, threads.TASK).address
 
         height = max(sum(heights), 1)
         row_bytes = max(_TILE_BYTES // height, _MIN_TILE_REGISTERS * REGISTER_BYTES)
@@ -236,7 +236,7 @@ def sweep(
     pick, n_sizes, n_own = _picker(stages)
     picked = pick(operands)
     tables = picked[n_sizes:n_own]
-    program = _Program(stages, dtype, picked[:n_sizes], *map(_shape_of, tables))
+    program = Program(stages, dtype, picked[:n_sizes], *map(_shape_of, tables))
     packed = np.concatenate(tables or [[0.0]], axis=None, dtype=dtype)
 
     n_sums, panel = program.n_sums, PANEL_BYTES // dtype.itemsize
@@ -261,7 +261,7 @@ def sweep(
     job = [*program.head, tile_rows, stride, ctypes.addressof(_wrap(packed)), buffers, sums]
     job += 0, block_rows, n_rows
     for values in picked[n_own:]:
-        job += _describe(values)
+        job += describe(values)
 
     if n_rows <= block_rows:
         threads.run(program.task, job, 1, 1)

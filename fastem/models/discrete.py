@@ -53,7 +53,7 @@ class CountMixture(DiscreteMixture):
     @functools.cached_property
     def _lean(self) -> Mixture:
         family = dataclasses.replace(self.family, lean=True)
-        return Mixture(family, self.precision, self.fixed_weights, self.rule)
+        return Mixture(family, self.precision, self.fixed_weights, self.rule, neighbourhoods=self.neighbourhoods)
 
     def e_step(
         self, params: MixtureParameters, source: Source, key: int = 0

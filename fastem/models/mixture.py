@@ -14,6 +14,7 @@ from fastem.exceptions import FitError
 from fastem.families.base import EMPTY_SHARE, FLOAT32, FLOAT64, Family, Plan, Sums, per_component
 from fastem.kernels import assignment, transfer
 from fastem.kernels.assignment import FIT_CUTOFF, SCORING_CUTOFF
+from fastem.kernels.neighbourhoods import Neighbourhoods, sweep_neighbourhoods
 from fastem.kernels.stage import Stage
 from fastem.kernels.survey import ignore_blank_rows
 from fastem.kernels.sweep import sweep
@@ -59,6 +60,8 @@ class Mixture:
     precision: np.dtype = FLOAT64
     fixed_weights: bool = False
     rule: Stages = SOFT
+    # With these it stands in for itself on one batch, and its objective is a lower bound.
+    neighbourhoods: Neighbourhoods | None = dataclasses.field(default=None, kw_only=True)
 
     rewards_emptying: ClassVar[bool] = False  # under a prior on the weights
 
@@ -103,7 +106,8 @@ class Mixture:
         # A start's responsibilities are given, so it needs the density only for missing cells.
         starting = rule is LABELLED or rule is RANDOM
         plan = self._plan(params, precision, family.missing)
-        plan = family.pruned(components, params.log_weights, plan, source.n_rows)
+        if self.neighbourhoods is None:
+            plan = family.pruned(components, params.log_weights, plan, source.n_rows)
         for attempts_left in range(MAX_SWEEPS - 1, -1, -1):
             density = () if starting and not family.missing else plan.density
             stages = (*density, *rule, assignment.count, *plan.accumulate)
@@ -327,7 +331,9 @@ class Mixture:
     ) -> Sums:
         shared = assignment.operands(self.family.n_components, cutoffs[plan.dtype.itemsize])
         operands = {**shared, **batch.columns, **plan.operands, **operands}
-        return sweep(stages, operands, len(batch.X), plan.dtype, row_work)
+        if self.neighbourhoods is None:
+            return sweep(stages, operands, len(batch.X), plan.dtype, row_work)
+        return sweep_neighbourhoods(self.neighbourhoods, stages, operands, batch.columns, plan.axes, plan.dtype, row_work)
 
 
 def removal_losses(params: MixtureParameters, sums: Sums) -> np.ndarray:

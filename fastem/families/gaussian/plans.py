@@ -9,8 +9,8 @@ from fastem.families.gaussian.moments import Moments, central, outer
 from fastem.families.gaussian.values import Gaussians, diagonals, precision_diagonals, precisions_of
 from fastem.kernels import gaussian_diagonal, gaussian_full, gaussian_missing, products
 from fastem.kernels.elementary import LOG_2PI
-from fastem.kernels.machine import round_up
-from fastem.kernels.stage import Stage
+from fastem.kernels.machine import BLOCK, FLOAT64_LANES, round_up
+from fastem.kernels.stage import ComponentAxis, Stage
 from fastem.kernels.survey import mark_missing
 from fastem.kernels.transfer import load
 
@@ -23,6 +23,15 @@ _FLOAT32_RANGE = 1e24
 _FLOAT32_COLLINEARITY = 1e4
 
 _READ = (load,)
+
+_EACH, _BLOCKS = ComponentAxis(), ComponentAxis(0, BLOCK)
+_FULL_AXES = dict.fromkeys(("means", "centres", "factors", "offsets", "moments"), _EACH)
+_DIAGONAL_AXES = _FULL_AXES | {"blanks": _EACH, "moments": _BLOCKS, "absences": _BLOCKS}
+_TIED_AXES = {"whitened_means": _EACH, "ones": _EACH, "offsets": _EACH, "products": _BLOCKS}
+_MISSING_AXES = _FULL_AXES | {
+    name: ComponentAxis(axis, FLOAT64_LANES)
+    for name, axis in {"fills": 0, "lane_means": 1, "precisions": 2, "uncertainty": 2}.items()
+}
 
 
 def plan(gaussians: Gaussians, log_weights: np.ndarray, dtype: np.dtype, missing: bool) -> Plan:
@@ -71,7 +80,8 @@ def _diagonal(operands: dict[str, Any], dtype: np.dtype, missing: bool) -> Plan:
         }
         accumulate += (mark_missing, products.cross_products.using(x="absent", products="absences"))
     density = gaussian_diagonal.density_stage(operands["factors"].shape[1] < d, missing)
-    return Plan(_READ, (density,), accumulate, operands, dtype, k * (2 * d + ROW_OVERHEAD))
+    work = k * (2 * d + ROW_OVERHEAD)
+    return Plan(_READ, (density,), accumulate, operands, dtype, work, axes=_DIAGONAL_AXES)
 
 
 def _full(operands: dict[str, Any], dtype: np.dtype, missing: bool) -> Plan:
@@ -82,12 +92,13 @@ def _full(operands: dict[str, Any], dtype: np.dtype, missing: bool) -> Plan:
     work = k * (d * (d + 3) / 2 + ROW_OVERHEAD)
     if not missing:
         stages = (gaussian_full.density_stage(d),), (gaussian_full.moments_stage(d),)
-        return Plan(_READ, *stages, operands, dtype, work)
+        return Plan(_READ, *stages, operands, dtype, work, axes=_FULL_AXES)
     operands |= gaussian_missing.operands(operands["means"], precisions_of(factors))
     operands["uncertainty"] = operands["precisions"].shape
     density = (gaussian_missing.solve_missing, gaussian_missing.completed_density)
     accumulate = (gaussian_missing.moments_stage(d), gaussian_missing.add_uncertainty)
-    return Plan(_READ, density, accumulate, operands, FLOAT64, 2 * work + k * d**3 / 100)
+    work = 2 * work + k * d**3 / 100
+    return Plan(_READ, density, accumulate, operands, FLOAT64, work, axes=_MISSING_AXES)
 
 
 def _tied(operands: dict[str, Any], weights: np.ndarray, dtype: np.dtype) -> Plan | None:
@@ -125,7 +136,7 @@ def _tied(operands: dict[str, Any], weights: np.ndarray, dtype: np.dtype) -> Pla
         gaussian_full.moments_stage(d).using(scores="weights", centres="origin"),
     )
     work = d * d / 2 + k * (d + ROW_OVERHEAD)
-    return Plan((load, products.centre), density, accumulate, operands, dtype, work)
+    return Plan((load, products.centre), density, accumulate, operands, dtype, work, axes=_TIED_AXES)
 
 
 def is_whitened(plan: Plan) -> bool:
