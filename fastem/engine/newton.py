@@ -26,8 +26,11 @@ from fastem.engine.stopping import Outlook
 from fastem.products import SERIAL_SIDE, dot
 from fastem.sources import Source
 
+COARSE = "coarse"  # under which a source may keep fewer rows that have the same curvature
+
 _CRAWLING = 3e-4  # the share of the way that an EM step goes
 _PATIENCE, _PASSES_PER_PROBE = 15, 3  # accelerated EM first gets both of these
+_LONGEST = 512  # of the vector. Beyond, the probes would show too few of its directions.
 _PROBED_ROWS = 16_384  # of larger data
 _SOLVED = 1e-3  # of the slope, left unexplained by the probes
 _INDEPENDENT = 1e-4
@@ -55,11 +58,15 @@ def adaptive(
             if before is not None and point is not before:
                 earlier = before.objective
             before = point
-        elif n_passes >= _PATIENCE and step.memory.least_curvature < _CRAWLING:
+        elif n_passes >= _PATIENCE and _crawls(step):
             probed = probed or _rows_to_probe(source)
             n_probes = min(len(point.image), SERIAL_SIDE) * probed.n_rows / source.n_rows
             if n_passes >= _PASSES_PER_PROBE * n_probes:
                 yield from _newton(point, source, probed)
+
+
+def _crawls(step: Step) -> bool:
+    return bool(step.memory.least_curvature < _CRAWLING and len(step.point.image) <= _LONGEST)
 
 
 def _no_lower(step: Step, objective: float) -> Step:
@@ -69,6 +76,8 @@ def _no_lower(step: Step, objective: float) -> Step:
 
 
 def _rows_to_probe(source: Source) -> Source:
+    if COARSE in source.kept:
+        return source.kept[COARSE]  # type: ignore[no-any-return]
     return (source.n_rows > 3 * _PROBED_ROWS and source.thinned(_PROBED_ROWS)) or source
 
 

@@ -61,6 +61,7 @@ class Family(abc.ABC):
     averages_type: ClassVar[Any]
     scales: ClassVar[tuple[str, ...]] = ()  # the public names of parameters that scale the data
     can_hide_most: ClassVar[bool] = False  # of a component's information, even with its rows known
+    gains_from_float32: ClassVar[bool] = False  # it has such kernels, and knows when they suffice
     missing: bool = False  # whether the data have NaN cells
     recording: Recording = Recording()
 
@@ -150,6 +151,10 @@ class Family(abc.ABC):
     def without_spikes(self) -> Self:
         """The family with its floor raised to those steps."""
         return self
+
+    def bin_widths(self, components: Any) -> np.ndarray | None:
+        """For each column, a width across which no density changes much. None if there is none."""
+        return None
 
     def penalty(self, components: Any) -> float:
         """The log prior, up to a constant."""

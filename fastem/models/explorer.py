@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import Self
 
 from fastem.engine.search import Start
+from fastem.families.base import FLOAT32
+from fastem.models.bins import binned
 from fastem.models.features import Features
 from fastem.models.focus import focused_sample
 from fastem.models.mixture import Mixture, MixtureParameters
@@ -16,6 +18,9 @@ from fastem.sources import ArraySource, Random, Source
 
 _MIN_SAMPLE_ROWS = 8192
 _DISAGREEMENT = 0.05  # of a component's rows
+_FEWEST_REPEATS = 0.1  # of a sample's rows, before all rows are searched for repeats
+_DISTINCT_SHARE, _BINS_SHARE = 2, 8  # the rows for each, at least
+_FLOAT32_WEIGHTS = 1e9
 
 
 @dataclasses.dataclass
@@ -43,6 +48,20 @@ class MixtureExplorer:
 
     def draw(self, source: Source, size: int, rng: Random) -> ArraySource:
         return ArraySource(source.sample(size, rng).columns)
+
+    def distinct(self, source: Source, sample: ArraySource) -> Source:
+        has_repeats = binned(sample, int((1 - _FEWEST_REPEATS) * sample.n_rows))
+        return (has_repeats and binned(source, source.n_rows // _DISTINCT_SHARE)) or source
+
+    def coarse(self, params: MixtureParameters, source: Source) -> Source | None:
+        widths = self.model.family.bin_widths(params.components)
+        return None if widths is None else binned(source, source.n_rows // _BINS_SHARE, widths)
+
+    def in_float32(self, sample: ArraySource) -> Self:
+        is_moderate = 1 / _FLOAT32_WEIGHTS < sample.total_weight / sample.n_rows < _FLOAT32_WEIGHTS
+        if not (is_moderate and self.model.family.gains_from_float32):
+            return self
+        return dataclasses.replace(self, model=dataclasses.replace(self.model, precision=FLOAT32))
 
     def starts(self, sample: ArraySource, rng: Random, racing: bool) -> Iterator[Start]:
         return self.recipe.draw(sample, self.features_of(sample), rng, racing)

@@ -1,7 +1,9 @@
 """Challenges to the best fit so far: by moves from it, and by new starts."""
 
 import contextlib
+import dataclasses
 import itertools
+import math
 from collections import deque
 from collections.abc import Iterator
 
@@ -14,38 +16,86 @@ from fastem.sources import Random
 
 def improve(
     trials: Trials, best: Candidate, starts: Iterator[Start], rng: Random, budget: float
-) -> Candidate:
-    """Go on for as long as other optima keep turning up, within a ``budget`` of passes."""
-    last_pass, n_parameters = trials.n_passes + budget, trials.explorer.n_parameters
-    near = max(SETTINGS.near_nats, SETTINGS.near_nats_per_parameter * n_parameters) / trials.n_rows
-    n_signs = is_slow(best.run) + (trials.n_rows < SETTINGS.rows_per_parameter * n_parameters)
-    rivals: list[float] = []
-    while True:
-        moves, detours = trials.explorer.moves(best.tempered, trials.source, rng), deque[Start]()
-        n_signs = max(n_signs, moves.has_weak_part)
-        for n_failures, start in enumerate(_proposals(moves, starts, detours)):
-            patience = SETTINGS.patience + SETTINGS.patience_per_sign * n_signs
-            if n_failures >= min(patience, SETTINGS.most_patience) or trials.n_passes > last_pass:
-                return best
-            before, is_wide = trials.n_passes, n_signs > 0 and trials.has_all_rows
-            if (challenger := trials.challenge(start, best, is_wide)) is None:
-                continue
-            if (gain := challenger.claim - best.claim) > trials.tol:
-                if gain > SETTINGS.paying * trials.tol:
-                    last_pass += trials.n_passes - before
-                rivals.append(best.claim)
-                best, n_signs = challenger, n_signs + (trials.has_all_rows or gain > near)
+) -> list[Candidate]:
+    """The best fit within a ``budget`` of passes, and then those that more rows might prefer."""
+    contest = _Contest(trials, best, starts, rng, trials.n_passes + budget)
+    while contest.finds_better():
+        pass
+    least = contest.best.claim - contest.near
+    close = [rival for rival in contest.rivals if rival.claim > least and rival.run.converged]
+    return [contest.best, *trials.ranked(close)[: SETTINGS.finalists - 1]]
+
+
+@dataclasses.dataclass
+class _Contest:
+    """It goes on for as long as other optima keep turning up."""
+
+    trials: Trials
+    best: Candidate
+    starts: Iterator[Start]
+    rng: Random
+    last_pass: float
+
+    def __post_init__(self) -> None:
+        trials, n_parameters = self.trials, self.trials.explorer.n_parameters
+        self.rivals: list[Candidate] = []
+        self.detours = deque[Start]()
+        self.n_signs = 0  # that there are many optima
+        if not trials.has_all_rows:
+            self.near = SETTINGS.sampling_error / math.sqrt(trials.n_rows)
+            return
+        nats = max(SETTINGS.near_nats, SETTINGS.near_nats_per_parameter * n_parameters)
+        self.near = nats / trials.n_rows
+        self.n_signs += is_slow(self.best.run)
+        self.n_signs += trials.n_rows < SETTINGS.rows_per_parameter * n_parameters
+
+    def finds_better(self) -> bool:
+        trials, moves = self.trials, self._moves(self.best)
+        if trials.has_all_rows:
+            self.n_signs = max(self.n_signs, moves.has_weak_part)
+        for n_failures, start in enumerate(_proposals(moves, self.starts, self.detours)):
+            if n_failures >= self._patience or trials.n_passes > self.last_pass:
                 break
-            # On a sample, optima that lie this near are only its noise.
-            apart = min(abs(challenger.claim - known) for known in (best.claim, *rivals))
-            if trials.has_all_rows and -gain < near and apart > SETTINGS.slack * trials.tol:
-                rivals.append(challenger.claim)
-                n_signs += 1
-                if challenger.run.converged:  # a better optimum may be one move from this one
-                    others = trials.explorer.moves(challenger.tempered, trials.source, rng)
-                    detours += itertools.islice(others.promising(), SETTINGS.promising_moves)
-        else:
-            return best
+            before, is_wide = trials.n_passes, self.n_signs > 0 and trials.has_all_rows
+            if (challenger := trials.challenge(start, self.best, is_wide)) is None:
+                continue
+            if (gain := challenger.claim - self.best.claim) <= trials.tol:
+                self._note_loser(challenger)
+                continue
+            if gain > SETTINGS.paying * trials.tol:
+                self.last_pass += trials.n_passes - before
+            self.rivals.append(self.best)
+            self.best = challenger
+            self.n_signs += 1
+            return True
+        return False
+
+    @property
+    def _patience(self) -> int:
+        if not self.trials.has_all_rows:
+            return SETTINGS.patience + SETTINGS.sample_patience * min(self.n_signs, 1)
+        patience = SETTINGS.patience + SETTINGS.patience_per_sign * self.n_signs
+        return min(patience, SETTINGS.most_patience)
+
+    def _moves(self, found: Candidate) -> Moves:
+        return self.trials.explorer.moves(found.tempered, self.trials.source, self.rng)
+
+    def _note_loser(self, loser: Candidate) -> None:
+        """Another optimum nearby is a sign of more, and a better one may be one move from it."""
+        trials = self.trials
+        apart = min(abs(loser.claim - known.claim) for known in (self.best, *self.rivals))
+        if self.best.claim - loser.claim > self.near or apart <= SETTINGS.slack * trials.tol:
+            return
+        if not trials.has_all_rows:
+            with contextlib.suppress(FitError):
+                self.rivals.append(trials.judge(loser.run))
+            return
+        self.rivals.append(loser)
+        self.n_signs += 1
+        if loser.run.converged:
+            self.detours += itertools.islice(
+                self._moves(loser).promising(), SETTINGS.promising_moves
+            )
 
 
 def _proposals(moves: Moves, starts: Iterator[Start], detours: deque[Start]) -> Iterator[Start]:

@@ -10,6 +10,10 @@ Start = Callable[[], Any]  # makes starting parameters, or raises FitError
 
 
 class SearchedModel(Model, Protocol):
+    @property
+    def precise(self) -> Model:
+        """The same model in float64."""
+
     def tempered(self, params: Any, statistics: Any, source: Source, n_rows: float) -> Any:
         """The parameters, widened to what ``n_rows`` rows can vouch for, or None if they can."""
 
@@ -52,6 +56,15 @@ class Explorer(Protocol):
         """The multiply-adds of a pass, for each row."""
 
     def draw(self, source: Source, size: int, rng: Random) -> ArraySource: ...
+
+    def distinct(self, source: Source, sample: ArraySource) -> Source:
+        """Each row once, weighted by its repeats, if those are many. Or else the source."""
+
+    def coarse(self, params: Any, source: Source) -> Source | None:
+        """Far fewer rows whose likelihood has nearly the same shape around these parameters."""
+
+    def in_float32(self, sample: ArraySource) -> Self:
+        """The explorer of a model that sweeps in float32 wherever that is accurate."""
 
     def focus(self, params: Any, source: Source, sample: ArraySource, rng: Random) -> ArraySource:
         """A weighted sample in which the rows that these parameters fit badly are plentiful."""

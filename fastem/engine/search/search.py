@@ -3,15 +3,18 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
+from fastem.engine.acceleration import attempt
 from fastem.engine.model import Model
+from fastem.engine.newton import COARSE
 from fastem.engine.run import Run, Schedule, Scheme
 from fastem.engine.search import challenges
 from fastem.engine.search.explorer import Explorer, Start
 from fastem.engine.search.settings import SETTINGS
-from fastem.engine.search.trials import Candidate, Trials, judged, resumed, surviving
+from fastem.engine.search.trials import Candidate, Trials, is_slow, judged, resumed, surviving
 from fastem.engine.stopping import n_observations, resolution
 from fastem.exceptions import FitError
 from fastem.sources import Random, Source
@@ -33,6 +36,15 @@ class Search:
         self.sampled = self.source.n_rows > SETTINGS.worth_sampling * size
         size = size if self.sampled else self.source.n_rows
         self.sample = self.explorer.draw(self.source, size, self.rng)
+        self.scout = self.explorer.in_float32(self.sample) if self.sampled else self.explorer
+
+    @functools.cached_property
+    def rows(self) -> Source:
+        """All rows, or the distinct ones where a run would not notice the difference."""
+        is_batch = self.schedule.scheme is self.scheme and self.explorer.model is self.model
+        if not (self.sampled and is_batch):
+            return self.source
+        return self.explorer.distinct(self.source, self.sample)
 
     def restart(self, n_starts: int) -> Run:
         """The best of ``n_starts`` runs, each taken to its end."""
@@ -50,21 +62,22 @@ class Search:
 
     def race(self, move: bool) -> Run:
         """Race several starts on a sample, improve the winner, and finish it on all rows."""
-        trials = self._trials(self.explorer, self.sample)
+        trials = self._trials(self.scout, self.sample)
         starts = trials.explorer.starts(self.sample, self.rng, True)
         best = trials.heat(starts)
         if self.repair and self.explorer.has_spikes(best.run.params):
-            trials = self._trials(self.explorer.without_spikes(), self.sample)
+            trials = self._trials(self.scout.without_spikes(), self.sample)
             starts = trials.explorer.starts(self.sample, self.rng, True)
             best = trials.heat(starts)
         if self.sampled and move:
-            self.sample = trials.explorer.focus(best.run.params, self.source, self.sample, self.rng)
+            self.sample = trials.explorer.focus(best.run.params, self.rows, self.sample, self.rng)
             trials = dataclasses.replace(trials, source=self.sample)
             starts = trials.explorer.starts(self.sample, self.rng, True)
             best = trials.judge(trials.resume(best.run))
-        if move:
-            best = challenges.improve(trials, best, starts, self.rng, self._budget(trials, best))
-        return self._finish(trials, best)
+        if not move:
+            return self._finish(trials, best)
+        budget = self._budget(trials, best)
+        return self._finish(trials, *challenges.improve(trials, best, starts, self.rng, budget))
 
     def _trials(self, explorer: Explorer, rows: Source) -> Trials:
         final_tol = resolution(self.source, explorer.n_parameters)
@@ -90,30 +103,53 @@ class Search:
             run = self.schedule.run(self.model, self.source, start())
             run.params  # noqa: B018 - the last M-step may fail too
             return run
-        trials = self._trials(self.explorer, self.sample)
+        trials = self._trials(self.scout, self.sample)
         best = trials.judge(trials.begin(start))
         if self.repair:
             best = challenges.repair(trials, best, self.rng)
         return self._finish(trials, best)
 
-    def _finish(self, trials: Trials, best: Candidate) -> Run:
+    def _finish(self, trials: Trials, best: Candidate, *rivals: Candidate) -> Run:
         """Take a run from the search's sample to the user's rule on all rows."""
-        n_strays = 0
+        n_strays, explorer = 0, self.explorer
         if self.repair:
             best, n_strays = challenges.regain_clusters(trials, best, self.rng)
-        for rows in self._levels():
-            best = self._on_level(self._trials(trials.explorer, rows), best)
-        run, explorer = best.run, self.explorer
-        final = self._on_all_rows(self.model, run)
+            rivals = () if n_strays else rivals
+        is_same = trials.explorer is self.scout and explorer.model is self.model
+        if self.sampled:
+            best = self._confirmed(trials.explorer.model, [best, *rivals])
+            best = self._on_levels(trials, best, is_same)
+        final = self._on_all_rows(self.model, best.run, is_same)
         # Without the floor, a component may slide onto one recorded value.
         is_spiked = self.repair and not final.stopped and explorer.has_spikes(final.params)
         if is_spiked and not explorer.agree(best.tempered, final.params, self.sample):
-            final = self._on_all_rows(explorer.without_spikes().model, run)
-        final.n_strays = n_strays
+            final = self._on_all_rows(explorer.without_spikes().model, best.run, is_same=False)
+        final.n_strays, final.source = n_strays, self.source
         return final
 
+    def _confirmed(self, model: Model, field: list[Candidate]) -> Candidate:
+        """Of optima that the sample cannot tell apart, the one that all rows like best."""
+        if len(field) == 1:
+            return field[0]
+        points = [attempt(model, candidate.tempered, self.rows) for candidate in field]
+        scores = [-math.inf if point is None else point.objective for point in points]
+        return field[scores.index(max(scores))]
+
+    def _on_levels(self, trials: Trials, best: Candidate, is_same: bool) -> Candidate:
+        """Converge on ever larger samples, and on bins if that is slow."""
+        for rows in self._levels():
+            best = self._on_level(self._trials(trials.explorer, rows), best)
+        is_worth_it = is_same and is_slow(best.run)
+        if is_worth_it and (bins := self.explorer.coarse(best.run.params, self.rows)):
+            self.rows.kept[COARSE] = bins
+            tol = resolution(self.source, self.explorer.n_parameters)
+            best = self._on_level(
+                dataclasses.replace(self._trials(self.explorer, bins), tol=tol), best
+            )
+        return best
+
     def _on_level(self, trials: Trials, best: Candidate) -> Candidate:
-        """Converge on a larger sample, unless that lacks the rows of a small component."""
+        """Converge on other rows, unless they lack those of a small component."""
         try:
             larger = trials.judge(trials.resume(best.run))
         except FitError:
@@ -121,13 +157,14 @@ class Search:
         n_flaws = trials.explorer.model.n_flaws
         return larger if n_flaws(larger.run.params) <= n_flaws(best.run.params) else best
 
-    def _on_all_rows(self, model: Any, run: Run) -> Run:
+    def _on_all_rows(self, model: Any, run: Run, is_same: bool) -> Run:
+        """``is_same`` says that the run had this model, but for its precision."""
         schedule = self.schedule
-        if schedule.scheme is not self.scheme or run.model is not model:
-            return schedule.run(model, self.source, run.params)
+        if schedule.scheme is not self.scheme or not is_same:
+            return schedule.run(model, self.rows, run.params)
         if self.sampled:
             schedule = dataclasses.replace(schedule, scheme=resumed(self.scheme, run))
-            return schedule.run(model, self.source, run.params)
+            return schedule.run(model, self.rows, run.params)
         if schedule.observer is None:
             return run.advance(schedule.rule, schedule.max_iter)
         return schedule.run(model, run.source, run.start)  # the same passes, now seen
@@ -135,7 +172,7 @@ class Search:
     def _levels(self) -> Iterator[Source]:
         """Ever larger samples: drawn while they are small, and then views."""
         size = self.explorer.sample_rows * SETTINGS.level_growth
-        while size * SETTINGS.worth_sampling <= self.source.n_rows:
+        while size * SETTINGS.worth_sampling <= self.rows.n_rows:
             if size * (self.source.n_columns + 3) <= SETTINGS.level_cells:
                 yield self.explorer.draw(self.source, size, self.rng)
             elif (view := self.source.thinned(size)) is not None:

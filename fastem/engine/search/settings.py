@@ -17,6 +17,10 @@ class Settings:
     slack: float = 10  # on all rows, no more than this many times what the final run may leave
     sampling_noise: float = 0.02  # on a sample, at least this share of what is only overfitting
 
+    # A sample of n rows misjudges the gap between two optima by about this over √n.
+    sampling_error: float = 1
+    finalists: int = 3  # of those that lie so close, which all rows then rank
+
     # The heat, in which the first starts race.
     n_starts: int = 4
     first_passes: int = 3  # for every start, and later for every move
@@ -34,12 +38,13 @@ class Settings:
     patience: int = 4  # failures in a row that end the search,
     patience_per_sign: int = 20  # and more for each sign of many optima,
     most_patience: int = 80  # up to these
+    sample_patience: int = 4  # on a sample, more only once a challenge has succeeded
     lookahead: float = 4  # a run is dropped if its recent gain, this many times, is not enough
     wide_lookahead: float = 50  # where there are such signs, and the rows are few
     repairs: int = 3  # the moves that may be tried on degenerate parts, beyond one for each
 
     # The budget for challenges. A move that gains `paying` tolerances does not draw on it.
-    budget_passes: float = 15  # over all rows, and
+    budget_passes: float = 8  # over all rows, and
     budget_work: float = 5e8  # this,
     small_budget_work: float = (
         1.2e10  # or this on up to `small_rows`, and less in proportion beyond

@@ -17,7 +17,7 @@ from fastem.sources import Source
 
 T = TypeVar("T")
 
-_SAME = 1e-11  # two objectives that differ only by rounding
+_SAME = 1e-7, 1e-11  # two objectives that differ only by rounding, in float32 and float64
 
 
 class Candidate(NamedTuple):
@@ -69,7 +69,8 @@ class Trials:
     def _is_new(self, run: Run) -> bool:
         """Whether no earlier run had this start. k-means often repeats itself."""
         first = self.advance(run, 1).objective
-        is_new = not any(math.isclose(first, other, rel_tol=_SAME) for other in self._begun)
+        same = _SAME[self.explorer.model.precise is self.explorer.model]
+        is_new = not any(math.isclose(first, other, rel_tol=same) for other in self._begun)
         self._begun.append(first)
         return is_new
 

@@ -29,10 +29,13 @@ from fastem.families.survey import Survey, has_missing, refuse_huge_values, refu
 from fastem.kernels.elementary import LOG_2PI
 from fastem.sources import Batch, Random
 
+_BIN_WIDTH = 0.2  # standard deviations. Its mean lacks a 300th of the variance.
+
 
 @dataclasses.dataclass(frozen=True)
 class GaussianFamily(Family):
     averages_type = Moments
+    gains_from_float32 = True
 
     n_components: int
     n_columns: int
@@ -187,6 +190,10 @@ class GaussianFamily(Family):
 
     def without_spikes(self) -> Self:
         return dataclasses.replace(self, floor=Floor(self._step_floors))
+
+    def bin_widths(self, components: Gaussians) -> np.ndarray:
+        sharpest = precision_diagonals(components.factors).max(axis=0)
+        return np.asarray(_BIN_WIDTH / np.sqrt(sharpest))
 
     def penalty(self, components: Gaussians) -> float:
         return 0.0 if self.prior is None else self.prior.log_density(components)

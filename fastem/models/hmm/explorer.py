@@ -61,6 +61,15 @@ class HMMExplorer:
             return self.source
         return self._sample(size, rng, np.zeros(0, np.int64))
 
+    def distinct(self, source: Any, sample: Any) -> Any:
+        return source
+
+    def coarse(self, params: HMMParameters, source: Any) -> None:
+        return None
+
+    def in_float32(self, sample: Any) -> Self:
+        return self
+
     def focus(self, params: HMMParameters, source: Any, sample: Any, rng: Random) -> Sequences:
         """A sample that has the worst-fitted excerpts, where a rare state would be."""
         bounds = self._excerpts
