@@ -1,8 +1,9 @@
 """The benchmark of answers: problems on which a default fit must be right, not only fast."""
 
-from . import real, synthetic
+from . import fresh, real, synthetic
 from .problem import Problem
 
-PROBLEMS = real.PROBLEMS | synthetic.PROBLEMS
+FRESH = fresh.PROBLEMS
+PROBLEMS = real.PROBLEMS | synthetic.PROBLEMS | FRESH
 
-__all__ = ["PROBLEMS", "Problem"]
+__all__ = ["FRESH", "PROBLEMS", "Problem"]
