@@ -10,14 +10,16 @@ from fastem.sources import ArraySource, Batch, Random, Source
 from fastem.sources.base import GOLDEN
 
 TAIL = 0.01  # of the weight: the rows that count as badly fitted
+_HANDFUL = 8
 _TAIL_ROWS = 0.25  # of the sample's
 
 
 def tail_threshold(scores: np.ndarray, weights: np.ndarray) -> float:
-    """The score below which the tail lies."""
+    """The score below which the tail lies. On few rows, that is still a handful."""
+    share = max(TAIL, _HANDFUL / (len(scores) + 4 * _HANDFUL))
     order = np.argsort(scores)
     running = np.cumsum(weights[order])
-    return float(scores[order[np.searchsorted(running, TAIL * running[-1])]])
+    return float(scores[order[np.searchsorted(running, share * running[-1])]])
 
 
 def focused_sample(

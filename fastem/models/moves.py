@@ -39,6 +39,7 @@ _IDLE_SHARE = 0.05  # of the gain
 _CLOSE_LOSS, _CLEAR_GAIN = 6.0, 0.2  # for each of the donor's rows
 _SIZE_BONUS = 0.02  # a row: among equals, the larger component is the better one to split
 _CONSIDERED = 3  # donors, and splits
+_FEW_ROWS = 2000  # among which a few badly fitted ones can change the optimum
 _GAP = 2.5  # from one neighbour's distance to the next
 _SEEDS = 5  # of a patch, of which the worst fitted is taken
 _ONE_ROW, _LOOSELY = 1.5, 0.2
@@ -177,20 +178,23 @@ class Moves:
             for c in np.argsort(-gains, kind="stable")[:_CONSIDERED].tolist()
             if gains[c]
         ]
-        return [self._worst_patch(), *splits]
+        return [*self._worst_patches(), *splits]
 
-    def _worst_patch(self) -> Target:
-        """The neighbours of one badly fitted row: enough for a sound component, if it has any."""
+    def _worst_patches(self) -> Iterator[Target]:
+        """The neighbours of a badly fitted row: enough for a sound component, if it has any."""
         weights, (n, d) = self.weights, self.features.standardised.values.shape
         misfit = np.maximum(tail_threshold(self.scores, weights) - self.scores, 0)
-        seeds = self._draws(weights * (np.minimum(misfit, 1e3) ** 2 + 1e-9), _SEEDS)
-        seed = seeds[misfit[seeds].argmax()]
-        rows = self._neighbours(seed, min(3 * d + 8, n // self.k))
-        if misfit[seed] > _STRAY_MISFIT + d:
-            rows = rows[misfit[rows] > misfit[seed] / 10]
-        # The patch is likely to draw in the rest of the tail if it is as badly fitted.
-        typical = np.median(misfit[rows])
-        return Target(rows, float(typical * weights[misfit >= typical / 2].sum()))
+        odds = weights * (np.minimum(misfit, 1e3) ** 2 + 1e-9)
+        for _ in range(1 if n > _FEW_ROWS else _CONSIDERED):
+            seeds = self._draws(odds, _SEEDS)
+            seed = seeds[misfit[seeds].argmax()]
+            rows = self._neighbours(seed, min(3 * d + 8, n // self.k))
+            if misfit[seed] > _STRAY_MISFIT + d:
+                rows = rows[misfit[rows] > misfit[seed] / 10]
+            # The patch is likely to draw in the rest of the tail if it is as badly fitted.
+            typical = np.median(misfit[rows])
+            yield Target(rows, float(typical * weights[misfit >= typical / 2].sum()))
+            odds[rows[misfit[rows] > 0]] *= 1e-6
 
     def _draws(self, odds: np.ndarray, count: int) -> np.ndarray:
         running = np.cumsum(odds)

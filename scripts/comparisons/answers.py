@@ -14,6 +14,7 @@ from sklearn.mixture import GaussianMixture
 
 import fastem
 from asv_benchmarks.answers import FRESH, PROBLEMS, Problem
+from fastem.exceptions import FitError
 
 from .report import Report, figures, progress
 
@@ -55,7 +56,7 @@ def best_of_starts(problem: Problem, n_starts: int) -> float:
             labels = pairwise_distances_argmin(points, rng.choice(points, k, replace=False))
         elif takes_labels and seed % 3 == 2:
             labels = rng.integers(k, size=len(points))
-        with contextlib.suppress(fastem.FitError):
+        with contextlib.suppress(FitError):
             claims.append(problem.claim(problem.fit(1000 + seed, labels, n_init=1)))
     return max(claims)
 

@@ -126,7 +126,10 @@ class Trials:
             while (deficit := best.claim - run.objective) > 0:
                 lately = max(0, min(run.n_passes - 3, run.n_passes * 3 // 4))
                 is_over = run.converged or run.blocked or run.n_passes >= self.max_passes
-                if is_over or deficit > lookahead * (run.objective - run.history[lately]):
+                hope = lookahead * (run.objective - run.history[lately])
+                if is_wide and run.step is not None:  # on a plateau, only the curvature gives hope
+                    hope = max(hope, run.step.remaining or 0)
+                if is_over or deficit > hope:
                     return Candidate(run, run.objective, run.point.params)
                 self.advance(run, run.n_passes + 1)
             return self.judge(run)
