@@ -39,6 +39,7 @@ class Secants:
         self.damping = _FIRST_DAMPING
         self.position: np.ndarray | None = None  # the vector of the latest M-step
         self.least_curvature = 1.0  # that any step has shown
+        self.remaining = math.inf  # the gain, if it was confirmed on the rows of the next run
         self._count = 0
         # For each secant: its scaled step, the scaled change of the EM step, and their plain sum.
         self._vectors = np.empty((_MEMORY, 3, 0))
@@ -113,7 +114,8 @@ def accelerated(
         yield Step(point)
         point, position = _plain_step(point, source)
     image = secants.position = point.image
-    outlook, flattest = Outlook(point.objective, _CONFIRMATIONS), flattest_curvature(source)
+    outlook = Outlook(point.objective, _CONFIRMATIONS, secants.remaining)
+    flattest, secants.remaining = flattest_curvature(source), math.inf
     scales, measured_at = model.metric(point.statistics, point.params), point.objective
     while True:
         residual = image - position

@@ -38,9 +38,11 @@ def resolution(source: Source, n_parameters: int) -> float:
 class Outlook:
     """Trusts a scheme's estimate of the remaining gain as far as the last passes bear it out."""
 
-    def __init__(self, objective: float, n_confirmations: int) -> None:
-        self._estimates = deque([math.inf], n_confirmations)
-        self._objectives = deque([-math.inf, *[objective] * (n_confirmations - 1)], _LEVEL_PASSES)
+    def __init__(self, objective: float, n_confirmations: int, known: float = math.inf) -> None:
+        """``known`` is what remained when earlier passes over these rows ended."""
+        self._estimates = deque([known], n_confirmations)
+        earlier = [objective - known, *[objective] * (n_confirmations - 1)]
+        self._objectives = deque(earlier, _LEVEL_PASSES)
         self._back = -1 - n_confirmations
 
     def remaining(self, objective: float, estimate: float) -> float:

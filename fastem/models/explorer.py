@@ -59,7 +59,10 @@ class MixtureExplorer:
 
     def in_float32(self, sample: ArraySource) -> Self:
         is_moderate = 1 / _FLOAT32_WEIGHTS < sample.total_weight / sample.n_rows < _FLOAT32_WEIGHTS
-        if not (is_moderate and self.model.family.gains_from_float32):
+        if (
+            not (is_moderate and self.model.family.gains_from_float32)
+            or self.model.precision == FLOAT32
+        ):
             return self
         return dataclasses.replace(self, model=dataclasses.replace(self.model, precision=FLOAT32))
 

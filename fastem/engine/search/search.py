@@ -79,14 +79,13 @@ class Search:
         budget = self._budget(trials, best)
         return self._finish(trials, *challenges.improve(trials, best, starts, self.rng, budget))
 
-    def _trials(self, explorer: Explorer, rows: Source) -> Trials:
-        final_tol = resolution(self.source, explorer.n_parameters)
+    def _trials(self, explorer: Explorer, rows: Source, tol: float | None = None) -> Trials:
         if self.sampled:
             n_rows: float = rows.n_rows
             noise = SETTINGS.sampling_noise * explorer.n_parameters
-            tol = max(noise, SETTINGS.trial_tol * explorer.sample_rows) / n_rows
+            tol = tol or max(noise, SETTINGS.trial_tol * explorer.sample_rows) / n_rows
         else:
-            n_rows = n_observations(rows)
+            n_rows, final_tol = n_observations(rows), resolution(rows, explorer.n_parameters)
             tol = min(SETTINGS.slack * final_tol, max(final_tol, SETTINGS.trial_tol))
         max_passes = self.schedule.max_iter
         return Trials(explorer, rows, not self.sampled, n_rows, tol, self.scheme, max_passes)
@@ -136,16 +135,22 @@ class Search:
         return field[scores.index(max(scores))]
 
     def _on_levels(self, trials: Trials, best: Candidate, is_same: bool) -> Candidate:
-        """Converge on ever larger samples, and on bins if that is slow."""
+        """Converge on ever larger samples, and then on the cheapest stand-in for all rows."""
         for rows in self._levels():
             best = self._on_level(self._trials(trials.explorer, rows), best)
-        is_worth_it = is_same and is_slow(best.run)
-        if is_worth_it and (bins := self.explorer.coarse(best.run.params, self.rows)):
+        if not is_same:
+            return best
+        tol = resolution(self.source, self.explorer.n_parameters)
+        if is_slow(best.run) and (bins := self.explorer.coarse(best.run.params, self.rows)):
             self.rows.kept[COARSE] = bins
-            tol = resolution(self.source, self.explorer.n_parameters)
-            best = self._on_level(
-                dataclasses.replace(self._trials(self.explorer, bins), tol=tol), best
-            )
+            return self._on_level(self._trials(self.explorer, bins, tol), best)
+        is_resolved = tol > SETTINGS.float32_resolution * (1 + abs(best.claim))
+        if (
+            is_resolved
+            and self.scout is not self.explorer
+            and best.run.n_passes > SETTINGS.quick_passes
+        ):
+            return self._on_level(self._trials(self.scout, self.rows, tol), best)
         return best
 
     def _on_level(self, trials: Trials, best: Candidate) -> Candidate:
@@ -163,7 +168,7 @@ class Search:
         if schedule.scheme is not self.scheme or not is_same:
             return schedule.run(model, self.rows, run.params)
         if self.sampled:
-            schedule = dataclasses.replace(schedule, scheme=resumed(self.scheme, run))
+            schedule = dataclasses.replace(schedule, scheme=resumed(self.scheme, run, self.rows))
             return schedule.run(model, self.rows, run.params)
         if schedule.observer is None:
             return run.advance(schedule.rule, schedule.max_iter)

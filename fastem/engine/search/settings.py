@@ -12,6 +12,10 @@ class Settings:
     level_growth: int = 8  # from one sample to the next
     level_cells: int = 1_500_000  # of a drawn sample; larger ones are views
 
+    # All rows are first swept in float32 if it resolves the tolerance, and the fit is not quick.
+    float32_resolution: float = 2e-7  # of the objective
+    quick_passes: int = 3
+
     # The gain that a trial run may leave, per unit of weight.
     trial_tol: float = 1e-4
     slack: float = 10  # on all rows, no more than this many times what the final run may leave

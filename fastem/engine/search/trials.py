@@ -76,7 +76,9 @@ class Trials:
 
     def resume(self, run: Run) -> Run:
         """A run that goes on from one on other rows."""
-        return Run(self.explorer.model, self.source, run.params, resumed(self.scheme, run))
+        return Run(
+            self.explorer.model, self.source, run.params, resumed(self.scheme, run, self.source)
+        )
 
     def advance(self, run: Run, n_passes: float = math.inf) -> Run:
         before = run.n_passes + run.n_probes
@@ -143,11 +145,14 @@ def is_slow(run: Run) -> bool:
     return is_flat or run.n_passes > SETTINGS.slow_passes
 
 
-def resumed(scheme: Scheme, run: Run) -> Scheme:
+def resumed(scheme: Scheme, run: Run, rows: Source) -> Scheme:
     """The scheme, knowing what it learnt in ``run``: similar rows have a similar curvature."""
     if run.step is None or run.step.memory is None:
         return scheme
-    return functools.partial(scheme, memory=copy.deepcopy(run.step.memory))  # type: ignore[call-arg]
+    memory = copy.deepcopy(run.step.memory)
+    if rows is run.source and run.step.remaining is not None:
+        memory.remaining = run.step.remaining
+    return functools.partial(scheme, memory=memory)  # type: ignore[call-arg]
 
 
 def surviving(attempts: Iterable[Callable[[], T]]) -> Iterator[T]:
