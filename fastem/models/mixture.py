@@ -207,14 +207,18 @@ class Mixture:
         k = len(statistics.counts)
         units = self.family.units(statistics.averages, params.components)
         parts = [
-            (part / unit.mean(axis=0)).reshape(k, -1)
+            (part.reshape(k, -1), np.broadcast_to(unit, part.shape).reshape(k, -1))
             for part, unit in zip(statistics.averages, units, strict=True)
             if len(part) == k
         ]
-        if not (close := pdist(parts[0], "chebyshev") < _TWIN_DISTANCE).any():
+        centres, unit = parts[0]
+        distances = pdist(centres / unit.max(axis=0), "chebyshev")
+        if not len(close := np.flatnonzero(distances < _TWIN_DISTANCE)):
             return _NO_TWINS
-        first, second = (side[close][:k] for side in np.triu_indices(k, 1))
-        gaps = np.max([np.abs(part[first] - part[second]).max(axis=1) for part in parts], axis=0)
+        close = np.sort(close[distances[close].argsort(kind="stable")[: _TWINS_EACH * k]])
+        first, second = (side[close] for side in np.triu_indices(k, 1))
+        each = (np.abs(p[first] - p[second]) * 2 / (u[first] + u[second]) for p, u in parts)
+        gaps = np.max([apart.max(axis=1) for apart in each], axis=0)
         close = gaps < _TWIN_DISTANCE
         return first[close], second[close], gaps[close]
 
@@ -349,6 +353,7 @@ _NO_TWINS = np.zeros(0, int), np.zeros(0, int), np.zeros(0)
 _NEARLY_EMPTY = 1e-12
 _MIN_COMPONENT_ROWS = 20
 _TWIN_DISTANCE = 0.15  # standard deviations
+_TWINS_EACH = 4  # the closest pairs that are looked at, for each component
 _TWIN_WEIGHT = 0.05  # of an equal share
 _NO_DENSITY = (
     "Some rows of X have no finite density under any component: the parameters are not finite, or"

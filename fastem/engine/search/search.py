@@ -141,7 +141,8 @@ class Search:
         if not is_same:
             return best
         tol = resolution(self.source, self.explorer.n_parameters)
-        if is_slow(best.run) and (bins := self.explorer.coarse(best.run.params, self.rows)):
+        was_slow = trials.was_slow or is_slow(best.run)
+        if was_slow and (bins := self.explorer.coarse(best.run.params, self.rows)):
             self.rows.kept[COARSE] = bins
             return self._on_level(self._trials(self.explorer, bins, tol), best)
         is_resolved = tol > SETTINGS.float32_resolution * (1 + abs(best.claim))

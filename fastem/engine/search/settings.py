@@ -42,13 +42,13 @@ class Settings:
     patience: int = 4  # failures in a row that end the search,
     patience_per_sign: int = 20  # and more for each sign of many optima,
     most_patience: int = 80  # up to these
-    sample_patience: int = 4  # on a sample, more only once a challenge has succeeded
+    sample_patience: int = 10  # on a sample, more only once a challenge has succeeded
     lookahead: float = 4  # a run is dropped if its recent gain, this many times, is not enough
     wide_lookahead: float = 50  # where there are such signs, and the rows are few
     repairs: int = 3  # the moves that may be tried on degenerate parts, beyond one for each
 
     # The budget for challenges. A move that gains `paying` tolerances does not draw on it.
-    budget_passes: float = 8  # over all rows, and
+    budget_passes: float = 12  # over all rows, and
     budget_work: float = 5e8  # this,
     small_budget_work: float = (
         1.2e10  # or this on up to `small_rows`, and less in proportion beyond

@@ -60,6 +60,7 @@ class Trials:
     scheme: Scheme
     max_passes: int
     n_passes: float = 0  # of all runs together, with the making of their starts
+    was_slow: bool = False  # any run that came to be judged
     _begun: list[float] = dataclasses.field(default_factory=list)  # the runs' first objectives
 
     def begin(self, start: Start) -> Run:
@@ -87,7 +88,8 @@ class Trials:
         return run
 
     def judge(self, run: Run, n_passes: float = math.inf) -> Candidate:
-        return judged(self.advance(run, n_passes), self.n_rows)
+        self.was_slow |= is_slow(self.advance(run, n_passes))
+        return judged(run, self.n_rows)
 
     def ranked(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         """Best first, without copies. Earlier ones win ties, which rounding would decide."""

@@ -29,7 +29,8 @@ from fastem.families.survey import Survey, has_missing, refuse_huge_values, refu
 from fastem.kernels.elementary import LOG_2PI
 from fastem.sources import Batch, Random
 
-_BIN_WIDTH = 0.2  # standard deviations. Its mean lacks a 300th of the variance.
+# In standard deviations. A bin's mean lacks a twelfth of its squared width in variance.
+_BIN_VOLUME, _WIDEST_BIN = 0.03, 0.2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -193,7 +194,8 @@ class GaussianFamily(Family):
 
     def bin_widths(self, components: Gaussians) -> np.ndarray:
         sharpest = precision_diagonals(components.factors).max(axis=0)
-        return np.asarray(_BIN_WIDTH / np.sqrt(sharpest))
+        width = min(_BIN_VOLUME ** (1 / self.n_columns), _WIDEST_BIN)
+        return np.asarray(np.broadcast_to(width / np.sqrt(sharpest), self.n_columns))
 
     def penalty(self, components: Gaussians) -> float:
         return 0.0 if self.prior is None else self.prior.log_density(components)
