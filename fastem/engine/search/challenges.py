@@ -53,7 +53,10 @@ class _Contest:
         trials, moves = self.trials, self._moves(self.best)
         if trials.has_all_rows:
             self.n_signs = max(self.n_signs, moves.has_weak_part)
-        for n_failures, start in enumerate(_proposals(moves, self.starts, self.detours)):
+        proposals = _proposals(moves, self.starts, self.detours)
+        if not (trials.has_all_rows or trials.was_slow or self.n_signs):
+            proposals = itertools.islice(moves.promising(), SETTINGS.promising_moves)
+        for n_failures, start in enumerate(proposals):
             if n_failures >= self._patience or trials.n_passes > self.last_pass:
                 break
             before, is_wide = trials.n_passes, self.n_signs > 0 and trials.has_all_rows

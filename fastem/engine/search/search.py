@@ -135,22 +135,17 @@ class Search:
         return field[scores.index(max(scores))]
 
     def _on_levels(self, trials: Trials, best: Candidate, is_same: bool) -> Candidate:
-        """Converge on ever larger samples, and then on the cheapest stand-in for all rows."""
-        for rows in self._levels():
-            best = self._on_level(self._trials(trials.explorer, rows), best)
-        if not is_same:
-            return best
+        """Converge on bins, or else on ever larger samples and on all rows in float32."""
         tol = resolution(self.source, self.explorer.n_parameters)
-        was_slow = trials.was_slow or is_slow(best.run)
-        if was_slow and (bins := self.explorer.coarse(best.run.params, self.rows)):
+        is_worth_bins = is_same and (trials.was_slow or is_slow(best.run))
+        if is_worth_bins and (bins := self.explorer.coarse(best.run.params, self.rows)):
             self.rows.kept[COARSE] = bins
             return self._on_level(self._trials(self.explorer, bins, tol), best)
+        for rows in self._levels():
+            best = self._on_level(self._trials(trials.explorer, rows), best)
         is_resolved = tol > SETTINGS.float32_resolution * (1 + abs(best.claim))
-        if (
-            is_resolved
-            and self.scout is not self.explorer
-            and best.run.n_passes > SETTINGS.quick_passes
-        ):
+        is_quick = best.run.n_passes <= SETTINGS.quick_passes
+        if is_same and is_resolved and not (is_quick or self.scout is self.explorer):
             return self._on_level(self._trials(self.scout, self.rows, tol), best)
         return best
 
