@@ -17,7 +17,7 @@ from fastem.sources import Source
 
 T = TypeVar("T")
 
-_SAME = 1e-11  # two objectives that differ only by rounding
+_SAME = 1e-7, 1e-11  # two objectives that differ only by rounding, in float32 and float64
 
 
 class Candidate(NamedTuple):
@@ -60,6 +60,7 @@ class Trials:
     scheme: Scheme
     max_passes: int
     n_passes: float = 0  # of all runs together, with the making of their starts
+    was_slow: bool = False  # any run that came to be judged
     _begun: list[float] = dataclasses.field(default_factory=list)  # the runs' first objectives
 
     def begin(self, start: Start) -> Run:
@@ -69,13 +70,16 @@ class Trials:
     def _is_new(self, run: Run) -> bool:
         """Whether no earlier run had this start. k-means often repeats itself."""
         first = self.advance(run, 1).objective
-        is_new = not any(math.isclose(first, other, rel_tol=_SAME) for other in self._begun)
+        same = _SAME[self.explorer.model.precise is self.explorer.model]
+        is_new = not any(math.isclose(first, other, rel_tol=same) for other in self._begun)
         self._begun.append(first)
         return is_new
 
     def resume(self, run: Run) -> Run:
         """A run that goes on from one on other rows."""
-        return Run(self.explorer.model, self.source, run.params, resumed(self.scheme, run))
+        return Run(
+            self.explorer.model, self.source, run.params, resumed(self.scheme, run, self.source)
+        )
 
     def advance(self, run: Run, n_passes: float = math.inf) -> Run:
         before = run.n_passes + run.n_probes
@@ -84,7 +88,8 @@ class Trials:
         return run
 
     def judge(self, run: Run, n_passes: float = math.inf) -> Candidate:
-        return judged(self.advance(run, n_passes), self.n_rows)
+        self.was_slow |= is_slow(self.advance(run, n_passes))
+        return judged(run, self.n_rows)
 
     def ranked(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         """Best first, without copies. Earlier ones win ties, which rounding would decide."""
@@ -125,7 +130,10 @@ class Trials:
             while (deficit := best.claim - run.objective) > 0:
                 lately = max(0, min(run.n_passes - 3, run.n_passes * 3 // 4))
                 is_over = run.converged or run.blocked or run.n_passes >= self.max_passes
-                if is_over or deficit > lookahead * (run.objective - run.history[lately]):
+                hope = lookahead * (run.objective - run.history[lately])
+                if is_wide and run.step is not None:  # on a plateau, only the curvature gives hope
+                    hope = max(hope, run.step.remaining or 0)
+                if is_over or deficit > hope:
                     return Candidate(run, run.objective, run.point.params)
                 self.advance(run, run.n_passes + 1)
             return self.judge(run)
@@ -139,11 +147,14 @@ def is_slow(run: Run) -> bool:
     return is_flat or run.n_passes > SETTINGS.slow_passes
 
 
-def resumed(scheme: Scheme, run: Run) -> Scheme:
+def resumed(scheme: Scheme, run: Run, rows: Source) -> Scheme:
     """The scheme, knowing what it learnt in ``run``: similar rows have a similar curvature."""
     if run.step is None or run.step.memory is None:
         return scheme
-    return functools.partial(scheme, memory=copy.deepcopy(run.step.memory))  # type: ignore[call-arg]
+    memory = copy.deepcopy(run.step.memory)
+    if rows is run.source and run.step.remaining is not None:
+        memory.remaining = run.step.remaining
+    return functools.partial(scheme, memory=memory)  # type: ignore[call-arg]
 
 
 def surviving(attempts: Iterable[Callable[[], T]]) -> Iterator[T]:

@@ -29,10 +29,14 @@ from fastem.families.survey import Survey, has_missing, refuse_huge_values, refu
 from fastem.kernels.elementary import LOG_2PI
 from fastem.sources import Batch, Random
 
+# In standard deviations. A bin's mean lacks a twelfth of its squared width in variance.
+_BIN_VOLUME, _WIDEST_BIN = 0.03, 0.2
+
 
 @dataclasses.dataclass(frozen=True)
 class GaussianFamily(Family):
     averages_type = Moments
+    gains_from_float32 = True
 
     n_components: int
     n_columns: int
@@ -187,6 +191,11 @@ class GaussianFamily(Family):
 
     def without_spikes(self) -> Self:
         return dataclasses.replace(self, floor=Floor(self._step_floors))
+
+    def bin_widths(self, components: Gaussians) -> np.ndarray:
+        sharpest = precision_diagonals(components.factors).max(axis=0)
+        width = min(_BIN_VOLUME ** (1 / self.n_columns), _WIDEST_BIN)
+        return np.asarray(np.broadcast_to(width / np.sqrt(sharpest), self.n_columns))
 
     def penalty(self, components: Gaussians) -> float:
         return 0.0 if self.prior is None else self.prior.log_density(components)
