@@ -1,5 +1,6 @@
 """What mixtures and hidden Markov models share: the search for a start, and going on from a fit."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,6 +13,8 @@ from fastem.estimators.arguments import is_auto
 from fastem.estimators.base import EMEstimator
 from fastem.inference import flaws
 from fastem.models import twins
+from fastem.models.many.explorer import GrowingExplorer
+from fastem.models.many.schemes import Schemes
 from fastem.models.mixture import Mixture, MixtureParameters
 from fastem.sources import Random, Source
 
@@ -37,6 +40,12 @@ class ComponentEstimator(EMEstimator):
         settled = settled or self.max_iter == 0
         has_rivals = not settled and self.n_components > 1
         scheme = schemes.plain if self.algorithm in ("em", "hard") else self._accelerated()
+        on_bound = False
+        if isinstance(explorer, GrowingExplorer) and scheme is not schemes.plain:
+            many = Schemes(explorer.lowest_precision(source), self.max_iter)
+            if on_bound := schedule.scheme is scheme and is_auto(self.tol):
+                schedule = dataclasses.replace(schedule, scheme=many.exact)
+            scheme = many.on_bound
 
         search = Search(
             model,
@@ -47,6 +56,7 @@ class ComponentEstimator(EMEstimator):
             scheme,
             converge_on_samples=not settled and is_auto(self.tol) and self.algorithm != "online",
             repair=repair and has_rivals,
+            on_bound=on_bound,
         )
         if not is_auto(self.n_init):
             return search.restart(1 if settled else int(self.n_init))

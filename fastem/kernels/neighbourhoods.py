@@ -16,7 +16,7 @@ from fastem.kernels import threads
 from fastem.kernels.compiler import compile_callback, helper
 from fastem.kernels.grid import FIELDS, filled, lanes, prefetch, vectors, view
 from fastem.kernels.machine import CACHE_LINE, PANEL_BYTES, round_up
-from fastem.kernels.stage import Buffer, ComponentAxis, Stage, Table, Tile
+from fastem.kernels.stage import Buffer, ComponentAxis, Stage, Sums, Table, Tile
 from fastem.kernels.sweep import (
     ARRAYS,
     N_ROWS,
@@ -27,13 +27,13 @@ from fastem.kernels.sweep import (
     names_by_kind,
     sweep_block,
 )
-from fastem.kernels.vector import maximum, where
+from fastem.kernels.vector import maximum, total, where, widen
 
 _WAVE_BYTES = 2**20  # of sums for each thread, so that they are still in cache when they are added
 _WAVE_WORK = 2_000_000_000  # for each thread. Ctrl-C is heard between waves.
 _ROWS_AHEAD = 6
 _N_FIELDS = len(FIELDS)
-_SCORES = dict.fromkeys(("scores", "cutoffs", "counts", "losses"), ComponentAxis())
+_SCORES = dict.fromkeys(("scores", "cutoffs", "counts", "losses", "numbers"), ComponentAxis())
 
 # Places in a job.
 _SPANS, _NEIGHBOURS, _STRIDE, _SIZE, _ROWS, _FIRST, _SUMS, _N_SUMS = range(8)
@@ -60,18 +60,24 @@ class Neighbourhoods(NamedTuple):
 
 
 @Stage
-def two_best(tile: Tile, scores: Buffer, margin: Table, leaders: Buffer) -> None:
-    """leaders = each row's best component, and its second best if within ``margin``, or else -1."""
+def two_best(
+    tile: Tile, scores: Buffer, numbers: Table, margin: Table, leaders: Buffer, objective: Sums
+) -> None:
+    """leaders = the numbers of a row's best component, and of its second if within ``margin``.
+
+    Otherwise the second is -1. "objective" gains the best scores, so that a failure shows there.
+    """
     for t in range(0, tile.width, lanes(scores)):
         best, second = filled(scores, -np.inf), filled(scores, -np.inf)
-        label, other = filled(scores, 0.0), filled(scores, -1.0)
+        label, other = filled(scores, numbers[0]), filled(scores, -1.0)
         for c in range(scores.rows):
             score = scores[c, t]
-            other = where(score > best, label, where(score > second, c, other))
+            other = where(score > best, label, where(score > second, numbers[c], other))
             second = where(score > best, best, maximum(score, second))
-            label = where(score > best, c, label)
+            label = where(score > best, numbers[c], label)
             best = maximum(score, best)
         leaders[0, t], leaders[1, t] = label, where(second > best - margin[0], other, -1.0)
+        objective[0] += total(widen(best))
 
 
 @helper
@@ -146,13 +152,13 @@ def _add_to_totals(job: Any, piece: int, thread: int) -> None:
         for outer in range(n_outer):
             for place in range(min(size, n_own)):
                 c = neighbours[place] if n_all > 1 else 0
-                total = view(np.float64, target + 8 * (outer * n_all + c) * n_cells, 1, 1)
+                sums = view(np.float64, target + 8 * (outer * n_all + c) * n_cells, 1, 1)
                 more = view(np.float64, source + 8 * (outer * n_own + place) * n_cells, 1, 1)
-                wide, whole = vectors(total, 1), n_cells & -lanes(vectors(total, 1))
+                wide, whole = vectors(sums, 1), n_cells & -lanes(vectors(sums, 1))
                 for j in range(0, whole, lanes(wide)):
                     wide[j] += vectors(more, 1)[j]
                 for j in range(whole, n_cells):
-                    total[j] += more[j]
+                    sums[j] += more[j]
 
 
 @functools.cache

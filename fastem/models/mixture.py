@@ -220,7 +220,9 @@ class Mixture:
         if not len(close := np.flatnonzero(distances < _TWIN_DISTANCE)):
             return _NO_TWINS
         close = np.sort(close[distances[close].argsort(kind="stable")[: _TWINS_EACH * k]])
-        first, second = (side[close] for side in np.triu_indices(k, 1))
+        ends = np.cumsum(np.arange(k - 1, 0, -1))  # of each component's run of pairs
+        first = ends.searchsorted(close, "right")
+        second = close - ends[first] + k
         each = (np.abs(p[first] - p[second]) * 2 / (u[first] + u[second]) for p, u in parts)
         gaps = np.max([apart.max(axis=1) for apart in each], axis=0)
         close = gaps < _TWIN_DISTANCE

@@ -37,6 +37,10 @@ class ArraySource(Source):
         self._only_batch = Batch(columns) if in_place else None
 
     @property
+    def is_in_place(self) -> bool:
+        return self._only_batch is not None
+
+    @property
     def chunk_rows(self) -> int:
         return int((getattr(self.columns["X"], "chunks", None) or (1,))[0])
 

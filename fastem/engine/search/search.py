@@ -30,6 +30,7 @@ class Search:
     scheme: Scheme  # of the runs on samples
     converge_on_samples: bool = False
     repair: bool = False
+    on_bound: bool = False  # that scheme climbs a lower bound, and the schedule's goes on from it
 
     def __post_init__(self) -> None:
         size = self.explorer.sample_rows
@@ -41,10 +42,14 @@ class Search:
     @functools.cached_property
     def rows(self) -> Source:
         """All rows, or the distinct ones where a run would not notice the difference."""
-        is_batch = self.schedule.scheme is self.scheme and self.explorer.model is self.model
-        if not (self.sampled and is_batch):
+        if not (self.sampled and self._goes_on and self.explorer.model is self.model):
             return self.source
         return self.explorer.distinct(self.source, self.sample)
+
+    @property
+    def _goes_on(self) -> bool:
+        """Whether the user's run can use what the search's runs have learnt."""
+        return self.on_bound or self.schedule.scheme is self.scheme
 
     def restart(self, n_starts: int) -> Run:
         """The best of ``n_starts`` runs, each taken to its end."""
@@ -161,10 +166,11 @@ class Search:
     def _on_all_rows(self, model: Any, run: Run, is_same: bool) -> Run:
         """``is_same`` says that the run had this model, but for its precision."""
         schedule = self.schedule
-        if schedule.scheme is not self.scheme or not is_same:
+        if not (self._goes_on and is_same):
             return schedule.run(model, self.rows, run.params)
-        if self.sampled:
-            schedule = dataclasses.replace(schedule, scheme=resumed(self.scheme, run, self.rows))
+        if self.sampled or self.on_bound:
+            scheme = resumed(schedule.scheme, run, self.rows)
+            schedule = dataclasses.replace(schedule, scheme=scheme)
             return schedule.run(model, self.rows, run.params)
         if schedule.observer is None:
             return run.advance(schedule.rule, schedule.max_iter)

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
@@ -111,7 +112,7 @@ class Trials:
                 [self.judge(run, SETTINGS.first_passes)] if self._is_new(run) or not field else []
             )
 
-        first = (functools.partial(enter, next(starts)) for _ in range(SETTINGS.n_starts))
+        first = (functools.partial(enter, s) for s in itertools.islice(starts, SETTINGS.n_starts))
         for number, entrants in enumerate(surviving(first), 1):
             field = self.ranked(field + entrants)
             if number == 2 and len(field) == 1 and field[0].run.converged:

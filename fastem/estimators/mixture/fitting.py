@@ -19,6 +19,7 @@ from fastem.families.survey import Survey
 from fastem.inference import flaws
 from fastem.models import starts
 from fastem.models.explorer import MixtureExplorer
+from fastem.models.many.explorer import GrowingExplorer, has_many_components
 from fastem.models.mixture import (
     SOFT,
     STOCHASTIC,
@@ -189,10 +190,11 @@ class Fitting(MixtureState):
         recipe = self._STARTS(free, getattr(self, "init_params", "kmeans"), given.centres, override)
         searching = dataclasses.replace(model, rule=SOFT) if model.rule is STOCHASTIC else model
         may_move = not given.fields
+        grows = may_move and not fixed and self.max_iter and has_many_components(searching, recipe, source.n_rows)
         return self._explore(
             model,
             source,
-            MixtureExplorer(searching, recipe),
+            (GrowingExplorer if grows else MixtureExplorer)(searching, recipe),
             schedule,
             rng(),
             settled=given.centres is not None,

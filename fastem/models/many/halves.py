@@ -1,30 +1,35 @@
 """What each component would gain as two, found by fitting every pair of halves at once."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastem.kernels import transfer
 from fastem.models.features import Features
+from fastem.models.many.neighbourhoods import cut, within, P
 from fastem.models.mixture import LABELLED, SCORED, SOFT, Mixture, MixtureParameters, MixtureStatistics
-from fastem.models.neighbourhoods import cut, within, P
 from fastem.models.splits import Groups
 from fastem.sources import ArraySource, Batch
 
-_STEPS = int(P('HS',2))
-_CUT_CELLS = 2**11  # components times features, that are cut at a time
+_STEPS = int(P('HS',2))  # of EM on each pair
+_CUT_COLUMNS = 2**11  # components times features, that are cut at a time
 _ROW_SCORES = (*SCORED, transfer.store.using(values="row_scores"))
 
 
 class Halves(NamedTuple):
-    statistics: MixtureStatistics  # of component c's halves at 2c and 2c + 1
+    statistics: MixtureStatistics  # of component c's halves, at 2c and 2c + 1
     gains: np.ndarray  # (k,), in log-likelihood. -inf where a half would be unsound.
 
 
 def resized(model: Mixture, k: int) -> Mixture:
     family = dataclasses.replace(model.family, n_components=k)  # type: ignore[type-var]
-    return dataclasses.replace(model, family=family)
+    return dataclasses.replace(model, family=family, neighbourhoods=None)
+
+
+def neutral(model: Mixture) -> MixtureParameters:
+    k = model.family.n_components
+    return MixtureParameters.of(np.full(k, 1 / k), model.family.neutral())
 
 
 def taken(places: np.ndarray, *parts: MixtureStatistics) -> MixtureStatistics:
@@ -37,22 +42,12 @@ def taken(places: np.ndarray, *parts: MixtureStatistics) -> MixtureStatistics:
     return MixtureStatistics(counts[places], parts[0].averages._make(averages))
 
 
-def started(model: Mixture, statistics: MixtureStatistics) -> MixtureParameters:
-    """The M-step for a model that has no earlier parameters of this size."""
-    k = model.family.n_components
-    return model.start(statistics, MixtureParameters.of(np.full(k, 1 / k), model.family.neutral()), True)
-
-
-def row_scores(model: Mixture, params: MixtureParameters, batch: Batch) -> np.ndarray:
-    """In the order of the model's rows."""
-    assert model.neighbourhoods is not None
-    scores = np.empty(len(model.neighbourhoods.rows))
-    model.score_batch(params, _ROW_SCORES, {"out": scores}, batch, weighted=False)
-    return scores
-
-
 def halves(
-    model: Mixture, params: MixtureParameters, source: ArraySource, rows: np.ndarray, labels: np.ndarray
+    model: Mixture,
+    params: MixtureParameters,
+    source: ArraySource,
+    rows: np.ndarray,
+    labels: np.ndarray,
 ) -> Halves:
     """The better for each component of two ways to part its rows: by side, and by spread."""
     k, batch, order = len(params.weights), source.whole(), np.argsort(labels, kind="stable")
@@ -60,32 +55,35 @@ def halves(
     spans, owners = cut(sizes)
     single = within(model, rows, spans, owners[:, None])
     double = within(resized(model, 2 * k), rows, spans, 2 * owners[:, None] + np.arange(2))
+
+    def row_scores(model: Mixture, params: MixtureParameters) -> np.ndarray:
+        scores = np.empty(len(rows))
+        model.score_batch(params, _ROW_SCORES, {"out": scores}, batch, weighted=False)
+        return scores
+
     whole = single.gather(params, source, SOFT, model.precision)[0]
-    before = row_scores(single, single.start(whole, params, True), batch)
-    twins = started(double, taken(np.arange(2 * k) // 2, whole))
-    weights, parts, gains = batch.weights[rows], [], []
-    means = np.bincount(labels, before, k) / np.maximum(sizes, 1)
-    for sides in (_sides(model, batch, rows, sizes), before > means[labels]):
-        given = np.zeros(source.n_rows, np.uint8)
-        given[rows] = sides
+    before = row_scores(single, single.start(whole, params, drawn=True))
+    twins = double.start(taken(np.arange(2 * k) // 2, whole), neutral(double), drawn=True)
+    is_core = before > (np.bincount(labels, before, k) / np.maximum(sizes, 1))[labels]
+    rows_per_count = np.repeat(sizes / np.maximum(whole.counts, 1e-300), 2)
+    parts, gains, given = [], [], np.zeros(source.n_rows, np.uint8)
+    for given[rows] in (_sides(model, batch, rows, sizes), is_core):
         found = double.gather(twins, source.attach(init_labels=given), LABELLED, model.precision)[0]
-        pairs = double.start(found, twins, True)
+        pairs = double.start(found, twins, drawn=True)
         for _ in range(_STEPS):
             found = double.gather(pairs, source, SOFT, model.precision)[0]
             pairs = double.m_step(found, pairs)
-        gain = np.bincount(labels, weights * (row_scores(double, pairs, batch) - before), k)
-        n_rows = found.counts * np.repeat(sizes / np.maximum(whole.counts, 1e-300), 2)
-        unsound = double.flawed(pairs) | (n_rows < model.family.fewest_rows)
+        gain = np.bincount(labels, batch.weights[rows] * (row_scores(double, pairs) - before), k)
+        unsound = double.flawed(pairs) | (found.counts * rows_per_count < model.family.fewest_rows)
         gains.append(np.where(unsound.reshape(k, 2).any(axis=1), -np.inf, gain))
         parts.append(found)
     places = np.arange(2 * k) + 2 * k * np.repeat(np.argmax(gains, axis=0), 2)
-    if P('V',0)>1: print('spread',np.mean(np.argmax(gains,axis=0)))
     return Halves(taken(places, *parts), np.max(gains, axis=0))
 
 
 def _sides(model: Mixture, batch: Batch, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Whether each row lies beyond its component's cut. The rows are in the components' order."""
-    step = 1 + _CUT_CELLS // model.family.features(Batch(batch.take(rows[:1]))).shape[1]
+    step = 1 + _CUT_COLUMNS // model.family.features(Batch(batch.take(rows[:1]))).shape[1]
     edges, sides = np.cumsum([0, *sizes]), np.zeros(len(rows), bool)
     for first in range(0, len(sizes), step):
         own = sizes[first : first + step]
