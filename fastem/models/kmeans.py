@@ -48,6 +48,8 @@ class Points:
             closer = np.minimum(self.squared_distances(self.values[trials]), nearest)
             best = np.einsum("tn,n->t", closer, self.weights).argmin()
             chosen.append(trials[best])
+            if step == k - 1:
+                break
             nearest = closer[best]
             odds = self.weights * (nearest if spread_out else nearest > 0)
             odds = odds if odds.any() else self.weights

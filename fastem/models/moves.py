@@ -91,7 +91,7 @@ class Moves:
             donors = donors[np.isin(donors, spare)]
         yield from self._best_first(
             (donor, target)
-            for donor, target in itertools.product(donors, self._targets())
+            for donor, target in itertools.product(donors, self._targets)
             if self.losses[donor] < _CLOSE_LOSS * self.masses[donor]
             or target.gain > _CLEAR_GAIN * self.masses[donor]
         )
@@ -113,7 +113,7 @@ class Moves:
         donors = donors[losses[donors] < _IDLE_LOSS * self.masses[donors]]
         return self._best_first(
             (donor, target)
-            for donor, target in itertools.product(donors, self._targets() if len(donors) else ())
+            for donor, target in itertools.product(donors, self._targets if len(donors) else ())
             if losses[donor] < _IDLE_SHARE * target.gain
         )
 
@@ -170,6 +170,7 @@ class Moves:
     def _refit(self, params: MixtureParameters, **columns: np.ndarray) -> MixtureParameters:
         return self.model.relabelled(params, self.sample.attach(**columns), self.params)
 
+    @functools.cached_property
     def _targets(self) -> list[Target]:
         axes, levels, gains = self.groups.cuts()
         gains = self.groups.masses * (np.maximum(gains, 0) + _SIZE_BONUS) * (self.groups.sizes > 3)

@@ -21,7 +21,7 @@ from fastem.sources import ArraySource, Random, Source
 METHODS = ("kmeans", "k-means++", "random", "random_from_data")
 
 _LLOYD_STEPS = 300
-_RACING_LLOYD_STEPS = 8  # EM does the rest, for the starts that deserve it
+_RACING_LLOYD_STEPS = 5  # EM does the rest, for the starts that deserve it
 _FIRST_VIEWS = ("standardised", "raw", "sharpened", "standardised")
 _FILLING_STEPS = 4  # missing cells start at their column's mean and need a few steps to leave it
 _MORE_FILLING_STEPS, _FILLED = 20, 1e-3  # where most is missing; until this gain a row remains

@@ -76,7 +76,7 @@ class _Contest:
     @property
     def _patience(self) -> int:
         if not self.trials.has_all_rows:
-            return SETTINGS.patience + SETTINGS.sample_patience * min(self.n_signs, 1)
+            return SETTINGS.sample_patience[self.n_signs > 0]
         patience = SETTINGS.patience + SETTINGS.patience_per_sign * self.n_signs
         return min(patience, SETTINGS.most_patience)
 

@@ -26,9 +26,10 @@ class Settings:
     finalists: int = 3  # of those that lie so close, which all rows then rank
 
     # The heat, in which the first starts race.
-    n_starts: int = 4
-    first_passes: int = 3  # for every start, and later for every move
-    final_passes: int = 7  # for the best two starts
+    n_starts: int = 3
+    n_sample_starts: int = 4  # on a sample they cost little beside the rest of the fit
+    first_passes: int = 3  # for every start
+    final_passes: int = 6  # for the best two starts
 
     # Signs that there are many optima. Each move that succeeds is one more.
     slow_passes: int = 20  # the best run took more than these
@@ -39,10 +40,11 @@ class Settings:
 
     # Challenges to the best fit so far.
     promising_moves: int = 3  # from each fit, before random ones and new starts take turns
-    patience: int = 4  # failures in a row that end the search,
-    patience_per_sign: int = 20  # and more for each sign of many optima,
-    most_patience: int = 80  # up to these
-    sample_patience: int = 10  # on a sample, more only once a challenge has succeeded
+    patience: int = 3  # failures in a row that end the search,
+    patience_per_sign: int = 17  # and more for each sign of many optima,
+    most_patience: int = 70  # up to these
+    sample_patience: tuple[int, int] = 4, 14  # on a sample: before and after the first success
+    fewest_passes: int = 2  # of a challenger; in a wide search it gets `first_passes`
     lookahead: float = 4  # a run is dropped if its recent gain, this many times, is not enough
     wide_lookahead: float = 50  # where there are such signs, and the rows are few
     repairs: int = 3  # the moves that may be tried on degenerate parts, beyond one for each
@@ -51,7 +53,7 @@ class Settings:
     budget_passes: float = 12  # over all rows, and
     budget_work: float = 5e8  # this,
     small_budget_work: float = (
-        1.2e10  # or this on up to `small_rows`, and less in proportion beyond
+        8e9  # or this on up to `small_rows`, and less in proportion beyond
     )
     small_rows: int = 2000
     paying: float = 100

@@ -111,13 +111,15 @@ class Trials:
                 [self.judge(run, SETTINGS.first_passes)] if self._is_new(run) or not field else []
             )
 
-        first = (functools.partial(enter, next(starts)) for _ in range(SETTINGS.n_starts))
+        n_starts = SETTINGS.n_starts if self.has_all_rows else SETTINGS.n_sample_starts
+        first = (functools.partial(enter, next(starts)) for _ in range(n_starts))
         for number, entrants in enumerate(surviving(first), 1):
             field = self.ranked(field + entrants)
             if number == 2 and len(field) == 1 and field[0].run.converged:
                 break
-        final = (functools.partial(self.judge, c.run, SETTINGS.final_passes) for c in field[:2])
-        field = self.ranked(surviving(final))
+        if len(field) > 1:
+            final = (functools.partial(self.judge, c.run, SETTINGS.final_passes) for c in field[:2])
+            field = self.ranked(surviving(final))
         return next(surviving(functools.partial(self.judge, c.run) for c in field))
 
     def challenge(self, start: Start, best: Candidate, is_wide: bool) -> Candidate | None:
@@ -126,7 +128,7 @@ class Trials:
         try:
             if not self._is_new(run := self.begin(start)):
                 return None
-            self.advance(run, SETTINGS.first_passes)
+            self.advance(run, SETTINGS.first_passes if is_wide else SETTINGS.fewest_passes)
             while (deficit := best.claim - run.objective) > 0:
                 lately = max(0, min(run.n_passes - 3, run.n_passes * 3 // 4))
                 is_over = run.converged or run.blocked or run.n_passes >= self.max_passes
