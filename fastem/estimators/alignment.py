@@ -8,14 +8,13 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from fastem import trees
-from fastem.estimators import arguments
+from fastem.estimators import arguments, edits, gaussian_attributes
 from fastem.estimators.mixture.layout import Layout
 from fastem.families.base import Family
 from fastem.families.categorical import CategoricalFamily
 from fastem.families.censored.family import CensoredExponential
 from fastem.families.gaussian.distances import bhattacharyya
 from fastem.families.gaussian.moments import Moments
-from fastem.families.gaussian.structures import STRUCTURES
 from fastem.models.hmm.chain import Chain, long_run_shares
 from fastem.models.variational import StickBreaking
 
@@ -67,7 +66,7 @@ def _shares(estimator: Any) -> np.ndarray:
         return long_run_shares(Chain(*_read(estimator, ["startprob_", "transmat_"]).values()))
     if not hasattr(estimator, "weights_"):
         raise TypeError(f"align needs a fitted mixture or hidden Markov model, not {estimator!r}.")
-    return np.asarray(estimator.weights_)
+    return np.asarray(estimator._weights() if isinstance(estimator, Layout) else estimator.weights_)
 
 
 def _read(estimator: Any, names: list[str]) -> dict[str, Any]:
@@ -102,7 +101,7 @@ def _distances(family: Family, names: list[str], first: Any, second: Any) -> np.
     shapes = [{name: table.shape for name, table in tables.items()} for tables in (a, b)]
     if shapes[0] != shapes[1]:
         raise ValueError(f"Cannot align a model of shapes {shapes[1]} to one of {shapes[0]}.")
-    if hasattr(first, "covariances_") and hasattr(second, "covariances_"):
+    if hasattr(first, "covariance_type") and hasattr(second, "covariance_type"):
         return np.asarray(costs + bhattacharyya(_moments(first), _moments(second)))
     for name in a:
         rows, others = family.comparable(name[:-1], np.array([a[name], b[name]]))
@@ -111,9 +110,7 @@ def _distances(family: Family, names: list[str], first: Any, second: Any) -> np.
 
 
 def _moments(estimator: Any) -> Moments:
-    means, covariances = (np.asarray(a, float) for a in (estimator.means_, estimator.covariances_))
-    shape = STRUCTURES[estimator.covariance_type].inner_shape(*means.shape)
-    return Moments(means, covariances.reshape(shape))
+    return Moments(*gaussian_attributes.of(estimator)[:2])
 
 
 def _reordered(estimator: Any, mixture: Layout, order: np.ndarray) -> Any:
@@ -130,6 +127,7 @@ def _reordered(estimator: Any, mixture: Layout, order: np.ndarray) -> Any:
         new["weight_concentration_"] = tuple(StickBreaking.given(prior, sticks[0] - 1))
     aligned = copy.deepcopy(estimator)
     vars(aligned).update(new)
+    edits.record(aligned, edits.changed(estimator))
     # Running statistics follow where they can. Others go stale, and `partial_fit` redraws them.
     memory = getattr(aligned, "_memory", {})
     follows = memory.get("statistics") and gate is None

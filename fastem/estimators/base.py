@@ -16,7 +16,7 @@ from fastem.engine import online, schemes
 from fastem.engine.acceleration import accelerated
 from fastem.engine.run import Run, Schedule, Scheme
 from fastem.engine.stopping import HISTORY_NEEDED, last_step_below, remaining_gain_below
-from fastem.estimators import arguments
+from fastem.estimators import arguments, edits
 from fastem.estimators.arguments import is_auto
 from fastem.exceptions import quietly
 from fastem.kernels import threads
@@ -50,6 +50,15 @@ class EMEstimator(BaseEstimator):
     warm_start: bool
     verbose: int
     n_jobs: int | None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in edits.PARAMETER_NAMES:
+            edits.refuse_foreign(self, name, self._parameter_names())
+        object.__setattr__(self, name, value)
+
+    def _parameter_names(self) -> tuple[str, ...]:
+        """The attributes that define the model."""
+        raise NotImplementedError
 
     def _check_arguments(self) -> None:
         arguments.check_number("tol", self.tol, 0, auto=True)

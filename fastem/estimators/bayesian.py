@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import sklearn.mixture
 
-from fastem.estimators import arguments, gaussian_attributes
+from fastem.estimators import arguments, edits, gaussian_attributes
 from fastem.estimators.base import public
 from fastem.estimators.gaussian_base import GaussianMixtureBase
 from fastem.estimators.mixture.state import Calibration, GivenStart
@@ -19,6 +19,7 @@ from fastem.models.variational import Dirichlet, Posterior, StickBreaking, Varia
 from fastem.sources import Source
 
 _SHARES: dict[str, Any] = {"dirichlet_process": StickBreaking, "dirichlet_distribution": Dirichlet}
+_SHARE_FORMS = ("weights_", "weight_concentration_")
 
 
 @public
@@ -191,18 +192,30 @@ covariance_prior_
         return source.total_weight
 
     def _export(self, params: Any, model: Mixture, dtype: np.dtype) -> None:
-        super()._export(params, model, dtype)
         shares = tuple(params.shares)
         self.weight_concentration_ = shares if len(shares) > 1 else shares[0]
         self.mean_precision_ = params.mean_precision
         self.degrees_of_freedom_ = params.dof.item() if self._structure().is_tied else params.dof
+        super()._export(params, model, dtype)
+
+    def _parameter_names(self) -> tuple[str, ...]:
+        return *super()._parameter_names(), "weight_concentration_"
+
+    def _shares(self) -> Dirichlet | StickBreaking:
+        kind = _SHARES[self.weight_concentration_prior_type]
+        return kind(*np.reshape(self.weight_concentration_, (len(kind._fields), -1)))
+
+    def _weights(self) -> np.ndarray:
+        """Of the weights and their posterior, one that was left alone follows the other."""
+        if edits.changed(self, _SHARE_FORMS).keys() == {"weight_concentration_"}:
+            return self._shares().mean()
+        return super()._weights()
 
     def _for_assignment(self, params: Any) -> Posterior:
-        kind, concentration = (
-            _SHARES[self.weight_concentration_prior_type],
-            self.weight_concentration_,
-        )
-        shares = kind(*np.reshape(concentration, (len(kind._fields), len(params.weights))))
+        shares = self._shares()
+        if edits.changed(self, _SHARE_FORMS).keys() == {"weights_"}:
+            n_rows = np.sum(np.asarray(self.mean_precision_) - self.mean_precision_prior_)
+            shares = shares.given(self.weight_concentration_prior_, n_rows * params.weights)
         return Posterior.of(
             params.components,
             shares,

@@ -168,6 +168,9 @@ class CensoredMixture(DensityMixture, Criteria):
         arguments.check_choice("distribution", self.distribution, _NAMES)
         return _NAMES[self.distribution]
 
+    def _parameter_names(self) -> tuple[str, ...]:
+        return "weights_", *(f"{name}_" for name in self._names())
+
     def _check_arguments(self) -> None:
         super()._check_arguments()
         for name in sorted(set(_ALL_NAMES) - set(self._names())):

@@ -8,6 +8,7 @@ from fastem.engine.model import Model
 from fastem.engine.newton import adaptive
 from fastem.engine.run import Run, Schedule, Scheme
 from fastem.engine.search import Explorer, Search
+from fastem.estimators import edits
 from fastem.estimators.arguments import is_auto
 from fastem.estimators.base import EMEstimator
 from fastem.inference import flaws
@@ -20,6 +21,11 @@ class ComponentEstimator(EMEstimator):
     """An estimator of ``n_components`` components of one family."""
 
     n_components: int
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "n_parameters_" in state and "_checksums" not in state:  # a fit by release 0.1.0
+            edits.record(self)
 
     def _explore(
         self,

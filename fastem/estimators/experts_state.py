@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import column_or_1d
 
-from fastem.estimators import arguments, inputs
+from fastem.estimators import arguments, edits, inputs
 from fastem.estimators.mixture.state import Calibration, GivenStart, ReferenceEStep
 from fastem.estimators.mixture.streaming import Streaming
 from fastem.families.experts.family import ExpertFamily, refuse_bad_responses
@@ -37,6 +37,18 @@ class ExpertsState(Streaming):
     def _is_softmax(self) -> bool:
         arguments.check_choice("gate", self.gate, ("softmax", "constant"))
         return self.gate == "softmax"
+
+    def _parameter_names(self) -> tuple[str, ...]:
+        return self._PARAMETERS if self._is_softmax() else self._PARAMETERS[:-1]
+
+    def _weights(self) -> np.ndarray:
+        forms = "weights_", "gate_coef_"
+        if self._is_softmax() and edits.changed(self, forms).keys() == {"weights_"}:
+            raise ValueError(
+                "weights_ was changed, but under gate='softmax' it only reports each expert's"
+                " share. Change gate_coef_, or use gate='constant'."
+            )
+        return super()._weights()
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -123,9 +135,10 @@ class ExpertsState(Streaming):
         )
 
     def _export_components(self, components: Experts, dtype: np.dtype) -> None:
-        self.coef_, self.intercept_, self.sigmas_, self.gate_coef_ = map(np.array, components[:4])
-        if not self._is_softmax():
-            del self.gate_coef_
+        self.coef_, self.intercept_, self.sigmas_ = map(np.array, components[:3])
+        vars(self).pop("gate_coef_", None)
+        if self._is_softmax():
+            self.gate_coef_ = np.array(components.gate)
 
     def _import_components(self, k: int, whole: bool) -> tuple[ExpertFamily, Experts]:
         shape = np.shape(self.coef_)

@@ -107,6 +107,9 @@ class FittedFactors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, EMEstimat
                 params, source, draw_key(arguments.as_random(seed)) if draw else None
             )
 
+    def _parameter_names(self) -> tuple[str, ...]:
+        return "mean_", "components_", "noise_variance_"
+
     def _import(self) -> Factors:
         """The model as its attributes stand now: users edit them, and build models from them."""
         self._check_fitted()

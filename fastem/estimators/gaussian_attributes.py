@@ -1,16 +1,22 @@
 """Between Gaussian components and scikit-learn's attributes and arguments for them."""
 
+import collections
 import functools
 from typing import Any
 
 import numpy as np
 
-from fastem.estimators import arguments
+from fastem.estimators import arguments, edits
+from fastem.exceptions import listed
 from fastem.families.base import FLOAT32
-from fastem.families.gaussian.structures import Structure
+from fastem.families.gaussian.structures import STRUCTURES, Structure
 from fastem.families.gaussian.values import Gaussians, diagonals, factorise_any
 
 _COPIES_IN_A_FIT = 40  # of all covariances: the accelerator's memory, racing starts, the threads
+_AGREEMENT = 0.01  # between two forms, on the scale of correlations: users store them rounded
+
+# Assigned forms that lately passed their checks, which cost more than scoring a few rows.
+_passed: collections.deque[tuple] = collections.deque(maxlen=64)
 
 
 def check_size(structure: Structure, k: int, d: int, missing: bool = False) -> None:
@@ -75,34 +81,75 @@ def _rounded_safely(matrices: np.ndarray) -> np.ndarray:
 
 
 def read(estimator: Any, structure: Structure, k: int, whole: bool) -> Gaussians:
-    """Scoring reads ``precisions_cholesky_``. Sampling reads ``covariances_`` too."""
+    """The components by the forms that the user changed, which must agree, or else by the fit's.
+
+    The covariances are included only if ``whole``, or if they come for free.
+    """
     means = np.asarray(estimator.means_, np.float64)
     if means.ndim != 2 or len(means) != k or not means.size:
         raise ValueError(f"means_ should have a row for each of {k} weights_, not {means.shape}.")
+    shape, inner = structure.public_shape(*means.shape), structure.inner_shape(*means.shape)
 
-    def attribute(name: str) -> np.ndarray:
-        values, shape = (
-            np.asarray(getattr(estimator, name), np.float64),
-            structure.public_shape(*means.shape),
-        )
+    def form(name: str) -> np.ndarray:
+        values = np.asarray(getattr(estimator, name), np.float64)
         if values.shape != shape:
             raise ValueError(
                 f"{name} should have shape {shape} for covariance_type="
                 f"{estimator.covariance_type!r}, but has {values.shape}."
             )
-        return values.reshape(structure.inner_shape(*means.shape))
+        return values.reshape(inner)
 
-    if not hasattr(estimator, "precisions_cholesky_"):
-        return Gaussians.from_covariances(means, attribute("covariances_"))
-    factors = attribute("precisions_cholesky_")
-    if structure.has_matrices:
-        factors = _lower_triangular(factors.swapaxes(1, 2))
-    gaussians = Gaussians.from_factors(means, factors)
-    if not whole:
+    changed = edits.changed(estimator, edits.SPREADS)
+    names = list(changed) or [n for n in edits.SPREADS if getattr(estimator, n, None) is not None]
+    if not names:
+        raise AttributeError(f"The model needs one of {listed(edits.SPREADS)}.")
+    if changed and (key := (inner, *changed.items())) not in _passed:
+        _check_forms({name: form(name) for name in names}, means, structure)
+        _passed.append(key)
+    gaussians = _from_form(names[0], form(names[0]), means, is_fits=not changed)
+    if not whole or gaussians.covariances.size:
         return gaussians
-    if hasattr(estimator, "covariances_"):
-        return gaussians._replace(covariances=attribute("covariances_"))
+    if "covariances_" in names:
+        return gaussians._replace(covariances=form("covariances_"))
     return Gaussians.from_precisions(means, gaussians.precisions)
+
+
+def of(estimator: Any) -> Gaussians:
+    """The whole components of any Gaussian model."""
+    return read(estimator, STRUCTURES[estimator.covariance_type], len(estimator.means_), True)
+
+
+def _from_form(name: str, values: np.ndarray, means: np.ndarray, is_fits: bool) -> Gaussians:
+    if name == "covariances_":
+        return Gaussians.from_covariances(means, values)
+    if name == "precisions_":
+        return Gaussians.from_precisions(means, values)
+    if values.ndim == 3:
+        values = values.swapaxes(1, 2) if is_fits else _lower_triangular(values.swapaxes(1, 2))
+    return Gaussians.from_factors(means, values)
+
+
+def _check_forms(forms: dict[str, np.ndarray], means: np.ndarray, structure: Structure) -> None:
+    first, *others = forms
+    if first != "precisions_cholesky_":
+        public = forms[first].reshape(structure.public_shape(*means.shape))
+        as_positive_definite(public, structure, *means.shape, first)
+    with np.errstate(all="ignore"):
+        gaussians = _from_form(first, forms[first], means, is_fits=False)
+    if not (np.isfinite(gaussians.factors).all() and np.isfinite(gaussians.log_dets).all()):
+        raise ValueError(f"Invalid {first}. It should be finite, with a positive diagonal.")
+    for name in others:
+        implied = gaussians.precisions
+        if name == "covariances_":
+            implied = Gaussians.from_precisions(means, implied).covariances
+        scales = diagonals(implied)
+        if structure.has_matrices:
+            scales = np.sqrt(scales)[:, :, None] * np.sqrt(scales)[:, None, :]
+        if not (np.abs(forms[name] - implied) <= _AGREEMENT * scales).all():
+            raise ValueError(
+                f"{first} and {name} were both assigned, and they disagree. One of them is enough:"
+                " delete the other."
+            )
 
 
 def _lower_triangular(factors: np.ndarray) -> np.ndarray:

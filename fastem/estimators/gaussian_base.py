@@ -8,7 +8,7 @@ import numpy as np
 
 from fastem import reference
 from fastem.engine import online
-from fastem.estimators import arguments, gaussian_attributes, inputs
+from fastem.estimators import arguments, edits, gaussian_attributes, inputs
 from fastem.estimators.arguments import is_auto
 from fastem.estimators.mixture.scoring import DensityMixture
 from fastem.estimators.mixture.state import Calibration, ReferenceEStep
@@ -35,6 +35,9 @@ class GaussianMixtureBase(DensityMixture):
     def _structure(self) -> Structure:
         arguments.check_choice("covariance_type", self.covariance_type, self._COVARIANCE_TYPES)
         return STRUCTURES[self.covariance_type]
+
+    def _parameter_names(self) -> tuple[str, ...]:
+        return "weights_", "means_", *edits.SPREADS
 
     def _shared_names(self) -> tuple[str, ...]:
         spreads = ("covariances", "precisions", "precisions_cholesky", "degrees_of_freedom")

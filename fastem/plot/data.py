@@ -6,8 +6,7 @@ import numpy as np
 from scipy import stats
 from sklearn.utils.validation import check_is_fitted
 
-from fastem.estimators import arguments, inputs
-from fastem.families.gaussian.structures import STRUCTURES
+from fastem.estimators import arguments, gaussian_attributes, inputs
 from fastem.families.survey import refuse_huge_values
 from fastem.plot.style import literal
 from fastem.sources import Batch, Source
@@ -51,20 +50,17 @@ def responsibilities(model: Any, rows: np.ndarray) -> np.ndarray:
 
 
 def is_gaussian(model: Any) -> bool:
-    return hasattr(model, "weights_") and hasattr(model, "covariances_")
+    return hasattr(model, "weights_") and hasattr(model, "covariance_type")
 
 
 def gaussians(model: Any, columns: list[int]) -> tuple[np.ndarray, np.ndarray]:
     """The means (k, m) and covariances (k, m, m) of m columns."""
-    means, m = np.asarray(model.means_, float), len(columns)
-    inner = np.reshape(
-        model.covariances_, STRUCTURES[model.covariance_type].inner_shape(*means.shape)
-    )
+    (means, inner, *_), m = gaussian_attributes.of(model), len(columns)
     if inner.ndim == 3:
         matrices = inner[:, columns][:, :, columns]
     else:
         matrices = np.broadcast_to(inner, means.shape)[:, columns, None] * np.eye(m)
-    return means[:, columns], np.broadcast_to(matrices.astype(float), (len(means), m, m))
+    return means[:, columns], np.broadcast_to(matrices, (len(means), m, m))
 
 
 def marginals(model: Any, column: int) -> Any:
@@ -107,8 +103,7 @@ def padded(limits: Limits, share: float = 0.04) -> Limits:
 
 
 def shares(model: Any) -> np.ndarray:
-    weights = np.asarray(model.weights_, float)
-    return np.asarray(weights / weights.sum())
+    return np.asarray(model._weights())
 
 
 def view(model: Any, j: int, rows: Batch, radius: float) -> Limits:

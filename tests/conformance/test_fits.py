@@ -52,7 +52,8 @@ def test_partial_fit_approaches_the_batch_fit(case):
 def test_partial_fit_goes_on_from_edited_attributes(case, data):
     model = case.steps(data)
     before = case.mean_log_likelihood(model, data)
-    model.weights_ = model.weights_.round(2) / model.weights_.round(2).sum()
+    name = "gate_coef_" if hasattr(model, "gate_coef_") else "weights_"
+    setattr(model, name, getattr(model, name).round(2))
     model.partial_fit(data.X, **data.rows)
     assert case.mean_log_likelihood(model, data) == pytest.approx(before, abs=0.01)
 

@@ -1,10 +1,11 @@
 """A hidden Markov estimator's inputs and attributes. A mixture estimator handles its emissions."""
 
+import functools
 from typing import Any, ClassVar
 
 import numpy as np
 
-from fastem.estimators import arguments, inputs
+from fastem.estimators import arguments, edits, inputs
 from fastem.estimators.components import ComponentEstimator
 from fastem.families.base import FLOAT64
 from fastem.models.hmm.chain import Chain
@@ -26,9 +27,13 @@ class HMMState(ComponentEstimator):
 
     def _emissions(self) -> Any:
         """The matching mixture, with this estimator's arguments and attributes as they stand."""
-        mixture = self._MIXTURE()
+        mixture = _unfitted(self._MIXTURE)._copy()
         vars(mixture).update(vars(self), fixed=self._fixed_names() - set(CHAIN_NAMES))
         return mixture
+
+    def _parameter_names(self) -> tuple[str, ...]:
+        emitted = _unfitted(self._MIXTURE)._parameter_names()
+        return "startprob_", "transmat_", *(name for name in emitted if name != "weights_")
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -58,6 +63,7 @@ class HMMState(ComponentEstimator):
         self.startprob_, self.transmat_ = (part.copy() for part in params.chain)
         self.n_parameters_ = model.n_parameters(params.chain)
         self.collapsed_ = model.mixture.collapsed(params.states)
+        edits.record(self)
 
     def _import(self, emissions: Any, whole: bool = False) -> tuple[HiddenMarkov, HMMParameters]:
         """The model as its attributes stand now: users edit them, and build models from them."""
@@ -84,6 +90,11 @@ class HMMState(ComponentEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags = self._emissions().__sklearn_tags__().input_tags
         return tags
+
+
+@functools.cache
+def _unfitted(mixture: Any) -> Any:
+    return mixture()
 
 
 def _bounds(lengths: Any, n_rows: int) -> np.ndarray:

@@ -1,13 +1,14 @@
 """What a mixture estimator supplies: its family, and its attributes in both directions."""
 
 import abc
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from fastem.engine import online
-from fastem.estimators import arguments, inputs
+from fastem.estimators import arguments, edits, inputs
 from fastem.estimators.arguments import is_auto
 from fastem.estimators.components import ComponentEstimator
 from fastem.families.base import FLOAT32, FLOAT64, Family, check_cells
@@ -21,6 +22,8 @@ from fastem.models.mixture import (
     MixtureStatistics,
 )
 from fastem.sources import Batch, Source
+
+_ROUNDING = 1e-7  # of the sum of float32 weights
 
 Calibration = dict[str, Any]  # plain values that a family takes from the data, such as its floors
 
@@ -71,6 +74,9 @@ class MixtureState(ComponentEstimator, abc.ABC):
     def _import_components(self, k: int, whole: bool) -> tuple[Family, Any]:
         """The family and components in the attributes: ``whole``, or just enough for scoring."""
 
+    def _parameter_names(self) -> tuple[str, ...]:
+        return self._PARAMETERS
+
     def _check_arguments(self) -> None:
         arguments.check_integer("n_components", self.n_components, 1)
         super()._check_arguments()
@@ -113,15 +119,25 @@ class MixtureState(ComponentEstimator, abc.ABC):
         self.weights_ = params.weights.astype(dtype)
         self.n_parameters_, self.collapsed_ = model.n_parameters, model.collapsed(params)
         self._export_components(params.components, dtype)
+        edits.record(self)
 
     def _import(self, whole: bool = False) -> tuple[Family, MixtureParameters]:
         """The model as its attributes stand now: users edit them, and build models from them."""
         self._check_fitted()
-        weights = np.asarray(self.weights_, np.float64)
-        if not (weights.ndim == 1 and weights.size and weights.min() >= 0):
-            raise ValueError("weights_ should be a 1-D array of numbers that are not negative.")
+        weights = self._weights()
         family, components = self._import_components(len(weights), whole)
         return family, MixtureParameters.of(weights, components)
+
+    def _weights(self) -> np.ndarray:
+        """Assigned weights are relative, so that a component can be dropped by a weight of 0."""
+        weights = np.asarray(self.weights_, np.float64)
+        total = sum(weights.tolist()) if weights.ndim == 1 else 0
+        if not (0 < total < math.inf and weights.min() >= 0):
+            raise ValueError(
+                "weights_ should be a 1-D array of finite numbers that are not negative, and not"
+                " all zero."
+            )
+        return weights if abs(total - 1) < _ROUNDING else weights / total
 
     def _resumed(self, model: Mixture, source: Source) -> MixtureParameters:
         family, params = self._import(whole=True)
@@ -180,7 +196,8 @@ class MixtureState(ComponentEstimator, abc.ABC):
         return stored["calibration"] if stored else None
 
     def _parameter_digest(self) -> str:
-        values = (getattr(self, name, ()) for name in self._PARAMETERS)
+        names = dict.fromkeys([*self._PARAMETERS, *edits.changed(self)])
+        values = (getattr(self, name, ()) for name in names)
         return digest(*(p for v in values for p in (v if isinstance(v, list | tuple) else [v])))
 
     def __sklearn_tags__(self) -> Any:
