@@ -31,6 +31,13 @@ def check_integer(name: str, value: Any, lowest: int, auto: bool = False) -> Non
         )
 
 
+def as_count(name: str, value: Any) -> int:
+    """A whole number from 1, which may be written as a float, such as 1e6."""
+    if not (isinstance(value, Real) and 1 <= float(value) < math.inf and float(value) % 1 == 0):
+        raise ValueError(f"Invalid value for {name!r}: {value!r}. Give a whole number from 1.")
+    return int(float(value))
+
+
 def check_number(name: str, value: Any, lowest: float, auto: bool = False) -> None:
     if not (isinstance(value, (float, Real)) and lowest <= float(value) < math.inf):
         wanted = f"a finite number >= {lowest}" + " or 'auto'" * auto

@@ -5,6 +5,7 @@ import functools
 import math
 import warnings
 from collections.abc import Callable, Iterator
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from fastem.engine.stopping import HISTORY_NEEDED, last_step_below, remaining_ga
 from fastem.estimators import arguments, edits
 from fastem.estimators.arguments import is_auto
 from fastem.exceptions import quietly
+from fastem.families import survey
 from fastem.kernels import threads
 from fastem.models.starts import draw_key
 from fastem.pickling import public
@@ -78,6 +80,23 @@ class EMEstimator(BaseEstimator):
 
     def _team(self) -> contextlib.AbstractContextManager[None]:
         return threads.team(arguments.check_n_jobs(self.n_jobs))
+
+    def _random(self, random_state: Any) -> Random:
+        """From a method's argument, or else from the estimator's own."""
+        return arguments.as_random(self.random_state if random_state is None else random_state)
+
+    def _next_seed(self, *context: np.ndarray) -> Any:
+        """A `random_state` for a call whose draws must not repeat those of the calls before it.
+
+        The same calls after a fit get the same seeds. ``context`` tells apart the calls that
+        copies of the estimator get in other processes.
+        """
+        if not isinstance(self.random_state, Integral):
+            return self.random_state
+        self._n_seeds = getattr(self, "_n_seeds", 0) + 1
+        return (
+            int(survey.digest(np.array([self.random_state, self._n_seeds]), *context), 16) % 2**32
+        )
 
     def _check_fitted(self) -> None:
         if not hasattr(self, self._FITTED):
@@ -152,6 +171,7 @@ class EMEstimator(BaseEstimator):
         self.lower_bounds_ = [objective * unit for objective in run.objectives]
         self.lower_bound_ = self.lower_bounds_[-1] if run.n_passes else -math.inf
         self._history = {"data": digest, "objectives": run.history[-HISTORY_NEEDED:]}
+        vars(self).pop("_n_seeds", None)
 
     def _history_on(self, digest: str) -> list[float]:
         """The objectives of earlier fits, if those were on the same data."""

@@ -88,15 +88,15 @@ class CategoricalMixture(DiscreteMixtureBase):
         self.fixed = fixed
         self.n_jobs = n_jobs
 
-    def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Draw rows of levels, sorted by component, under ``random_state``.
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """Draw rows of levels, sorted by component. The arguments are as for `GaussianMixture`.
 
         Returns
         -------
         X : ndarray of shape (n_samples, n_features)
         labels : ndarray of shape (n_samples,)
         """
-        numbers, labels = super().sample(n_samples)
+        numbers, labels = super().sample(n_samples, random_state)
         return levels.decode(numbers, levels.fitted_categories(self, numbers.shape[1])), labels
 
     def _source(

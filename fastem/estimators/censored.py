@@ -142,8 +142,10 @@ class CensoredMixture(DensityMixture, Criteria):
         scores = np.where(never, -np.inf, np.minimum(scores, 0)).reshape(np.shape(times))
         return scores if log else np.exp(scores)
 
-    def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """Draw exact values within any shared truncation limits, sorted by component.
+
+        The arguments are as for `GaussianMixture`.
 
         Returns
         -------
@@ -152,7 +154,7 @@ class CensoredMixture(DensityMixture, Criteria):
         """
         seen = self._copy()
         seen.weights_ = self._as_seen(*self._import()).weights
-        X, labels = DensityMixture.sample(seen, n_samples)
+        X, labels = DensityMixture.sample(seen, n_samples, random_state)
         return X[:, : self._n_given_columns()], labels
 
     def _as_seen(self, family: Any, params: MixtureParameters) -> MixtureParameters:

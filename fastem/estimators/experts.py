@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from fastem.estimators import arguments, inputs
+from fastem.estimators import inputs
 from fastem.estimators.base import Callback, public
 from fastem.estimators.experts_state import ExpertsState
 from fastem.estimators.mixture.uncertainty import Uncertainty
@@ -165,8 +165,14 @@ class MixtureOfExperts(RegressorMixin, ExpertsState, Uncertainty):
         """The integrated completed likelihood: `bic`, plus a cost for rows of unclear label."""
         return criteria.bic(*self._totals(X, y, sample_weight, BEST))
 
-    def sample(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Draw an expert and a response for each row, under ``random_state``.
+    def sample(self, X: Any, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """Draw an expert and a response for each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        random_state : int, RandomState or Generator, optional
+            By default the estimator's own.
 
         Returns
         -------
@@ -174,4 +180,4 @@ class MixtureOfExperts(RegressorMixin, ExpertsState, Uncertainty):
         """
         family, params = self._import()
         rows = self._inputs(X, family).whole().X
-        return self._draw(family, params, rows, arguments.as_random(self.random_state))
+        return self._draw(family, params, rows, self._random(random_state))

@@ -79,11 +79,10 @@ class FittedFactors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, EMEstimat
         """The inverse of `get_covariance`, of shape (n_features, n_features)."""
         return self._import().precision()
 
-    def sample(self, n_samples: int = 1) -> np.ndarray:
-        """Draw rows under ``random_state``, as (n_samples, n_features)."""
-        params = self._import()
-        arguments.check_integer("n_samples", n_samples, 1)
-        return params.sample(n_samples, arguments.as_random(self.random_state))
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
+        """Draw rows, as (n_samples, n_features). The default seed is the estimator's own."""
+        n_samples = arguments.as_count("n_samples", n_samples)
+        return self._import().sample(n_samples, self._random(random_state))
 
     def impute(self, X: Any, *, draw: bool = False, random_state: Any = None) -> Any:
         """A copy of ``X`` in which each NaN cell is predicted from the rest of its row.
@@ -94,18 +93,20 @@ class FittedFactors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, EMEstimat
         draw : bool, default=False
             Draw the cells, for multiple imputation, where otherwise they get their means.
         random_state : int, RandomState or Generator, optional
-            For the draws. By default the estimator's own.
+            For the draws. By default each call takes a new seed from the estimator's own.
 
         Returns
         -------
         ndarray of shape (n_samples, n_features)
         """
         params, source = self._scorer(X)
-        seed = self.random_state if random_state is None else random_state
-        with self._team():
-            return rows.impute(
-                params, source, draw_key(arguments.as_random(seed)) if draw else None
+        key = None
+        if draw:
+            key = draw_key(
+                self._random(self._next_seed() if random_state is None else random_state)
             )
+        with self._team():
+            return rows.impute(params, source, key)
 
     def _parameter_names(self) -> tuple[str, ...]:
         return "mean_", "components_", "noise_variance_"

@@ -146,6 +146,8 @@ class GaussianMixtureBase(DensityMixture):
     def conditional(self, columns: Any, values: Any = None) -> Any:
         """The mixture of the other columns given the values of some, as a `GaussianMixture`.
 
+        Each result has a seed of its own, which follows from this model's.
+
         Parameters
         ----------
         columns : sequence of int or str, or a mapping from those to values
@@ -160,9 +162,9 @@ class GaussianMixtureBase(DensityMixture):
         if not len(kept):
             raise ValueError("columns should leave at least one column to be described.")
         values = arguments.as_floats(np.atleast_1d(values), given.shape, "values")
-        return self._derived(conditioning.conditional(params, given, values, kept), kept)
+        return self._derived(conditioning.conditional(params, given, values, kept), kept, values)
 
-    def _derived(self, params: Any, kept: np.ndarray) -> Any:
+    def _derived(self, params: Any, kept: np.ndarray, *values: np.ndarray) -> Any:
         from fastem import GaussianMixture
 
         structure, name = self._structure(), self.covariance_type
@@ -170,8 +172,9 @@ class GaussianMixtureBase(DensityMixture):
             name = "full" if structure.has_matrices else "diag"
         weights, (means, covariances, *_), _ = params
         dtype = np.float32 if self._is_float32() else np.float64
+        seed = self._next_seed(kept, *values)
         derived = GaussianMixture(
-            len(weights), covariance_type=name, random_state=self.random_state, n_jobs=self.n_jobs
+            len(weights), covariance_type=name, random_state=seed, n_jobs=self.n_jobs
         )
         derived._adopt(weights, Gaussians.from_covariances(means, covariances), np.dtype(dtype))
         if hasattr(self, "feature_names_in_"):

@@ -157,12 +157,16 @@ class BinomialMixture(CountMixtureBase):
         """The integrated completed likelihood: `bic`, plus a cost for rows of unclear label."""
         return super().icl(_with_trials(X, trials), sample_weight)
 
-    def sample(self, n_samples: int = 1, *, trials: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        """Draw rows under ``random_state``: sorted by component, unless ``trials`` is given.
+    def sample(
+        self, n_samples: int = 1, random_state: Any = None, *, trials: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw rows: sorted by component, unless ``trials`` is given.
 
         Parameters
         ----------
         n_samples : int, default=1
+        random_state : int, RandomState or Generator, optional
+            By default the estimator's own.
         trials : int or array-like of shape (n_samples,), unless ``n_trials`` is set
 
         Returns
@@ -173,12 +177,12 @@ class BinomialMixture(CountMixtureBase):
         self._check_fitted()
         self._check_trials_given(trials)
         if trials is None:
-            return super().sample(n_samples)
-        arguments.check_integer("n_samples", n_samples, 1)
+            return super().sample(n_samples, random_state)
+        n_samples = arguments.as_count("n_samples", n_samples)
         family, params = self._import(whole=True)
         rows = inputs.make_source(np.zeros((n_samples, 1), bool), trials=trials).whole()
         self._count_family(1, 1).check(rows)
-        return _draw(family, params, rows.columns["trials"], arguments.as_random(self.random_state))
+        return _draw(family, params, rows.columns["trials"], self._random(random_state))
 
     def _n_trials(self) -> int | None:
         if self.n_trials is not None:

@@ -115,11 +115,11 @@ class HMMEstimator(Fitting):
         states : ndarray of shape (n_samples,)
         """
         model, (chain, states) = self._import(self._emissions(), whole=True)
-        arguments.check_integer("n_samples", n_samples, 1)
+        n_samples = arguments.as_count("n_samples", n_samples)
         k = len(chain.initial)
         known = currstate is None or currstate in range(k)
         arguments.require(known, "currstate", f"None or a state from 0 to {k - 1}", currstate)
-        rng = arguments.as_random(self.random_state if random_state is None else random_state)
+        rng = self._random(random_state)
         path = draw_states(chain, n_samples, rng, currstate)
         return self._as_given(model.mixture.family.sample(states.components, path, rng)), path
 

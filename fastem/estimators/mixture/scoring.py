@@ -47,20 +47,23 @@ class DensityMixture(Streaming, Summarising):
                 return float(scores.mean())
         return total / weight
 
-    def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Draw rows, sorted by component, under ``random_state``.
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """Draw rows, sorted by component.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+        random_state : int, RandomState or Generator, optional
+            By default the estimator's own, so that a seed gives the same rows at each call.
 
         Returns
         -------
         X : ndarray of shape (n_samples, n_features)
         labels : ndarray of shape (n_samples,)
         """
-        self._check_fitted()
-        if not (isinstance(n_samples, int | np.integer) and n_samples >= 1):
-            raise ValueError(f"Invalid value for 'n_samples': {n_samples!r}. Draw at least one.")
         family, params = self._import(whole=True)
-        key = draw_key(arguments.as_random(self.random_state))
-        return draw_rows(family, params, n_samples, np.random.default_rng(key))  # the faster kind
+        rng = np.random.default_rng(draw_key(self._random(random_state)))  # the faster kind
+        return draw_rows(family, params, arguments.as_count("n_samples", n_samples), rng)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

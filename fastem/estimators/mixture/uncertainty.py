@@ -52,12 +52,11 @@ class Uncertainty(Fitting, Summarising):
         arguments.check_choice("method", method, METHODS)
         arguments.check_integer("n_resamples", n_resamples, 2)
         scorer, _, source = self._checked_scorer(X, y, sample_weight, row_arguments)
-        seed = self.random_state if random_state is None else random_state
         with self._team():
             if method == "information":
                 errors = self._information(scorer, source).standard_errors()
             else:
-                errors = self._bootstrap(source, n_resamples, draw_key(arguments.as_random(seed)))
+                errors = self._bootstrap(source, n_resamples, draw_key(self._random(random_state)))
         return errors.warn(stacklevel=2)
 
     def convergence_rate(
