@@ -6,7 +6,7 @@ import pytest
 
 import fastem
 
-SWAPPED = ["GaussianMixture", "BayesianGaussianMixture"]
+SWAPPED = ["GaussianMixture", "BayesianGaussianMixture", "FactorAnalysis"]
 
 # These compare stopping points or restarts, which is just what the "auto" defaults change.
 NEED_SKLEARN_DEFAULTS = {"test_multiple_init", "test_gaussian_mixture_precisions_init_diag"}

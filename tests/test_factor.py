@@ -345,3 +345,20 @@ def test_transform_refuses_huge_cells_even_if_they_cancel(cls):
 def test_a_bad_seed_is_refused_even_if_nothing_is_drawn(seed):
     with pytest.raises(ValueError, match="random_state"):
         PPCA(1, random_state=seed).fit(draw(200, 6, 2, 0))
+
+
+@pytest.mark.parametrize("kind", [FactorAnalysis, PPCA])
+@pytest.mark.parametrize("d", [5, 3000])
+@pytest.mark.parametrize("missing", [0, 0.1])
+def test_no_factors_leave_independent_columns(kind, d, missing):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(50, d)) * np.arange(1, d + 1)
+    X[rng.random(X.shape) < missing] = np.nan
+    model, means = kind(0).fit(X), np.nanmean(X, axis=0)
+    noise = np.nanmean((X - means) ** 2, axis=None if kind is PPCA else 0)
+    assert_allclose(model.noise_variance_, noise)
+    scores = -0.5 * np.nansum((X - means) ** 2 / noise + np.log(2 * np.pi * noise), axis=1)
+    assert_allclose(model.score_samples(X), scores)
+    assert model.transform(X).shape == (50, 0)
+    assert_allclose(model.inverse_transform(model.transform(X))[7], means)
+    assert model.n_parameters_ == d + np.size(noise)

@@ -9,7 +9,7 @@ import pytest
 
 # Left out: tests of private helpers and of the array API.
 PUBLIC_TESTS = {
-    "test_gaussian_mixture": [
+    "mixture.tests.test_gaussian_mixture": [
         "test_gaussian_mixture_attributes",
         "test_check_weights",
         "test_check_means",
@@ -40,7 +40,7 @@ PUBLIC_TESTS = {
         "test_gaussian_mixture_single_component_stable",
         "test_gaussian_mixture_precisions_init_diag",
     ],
-    "test_bayesian_mixture": [
+    "mixture.tests.test_bayesian_mixture": [
         "test_bayesian_mixture_weights_prior_initialisation",
         "test_bayesian_mixture_mean_prior_initialisation",
         "test_bayesian_mixture_precisions_prior_initialisation",
@@ -53,18 +53,20 @@ PUBLIC_TESTS = {
         "test_bayesian_mixture_fit_predict_n_init",
         "test_bayesian_mixture_predict_predict_proba",
     ],
+    "decomposition.tests.test_factor_analysis": ["test_factor_analysis"],
 }
 
 
 @pytest.mark.parametrize("module", PUBLIC_TESTS)
 def test_scikit_learns_tests_pass(module):
-    tests = [f"sklearn.mixture.tests.{module}::{name}" for name in PUBLIC_TESTS[module]]
+    tests = [f"sklearn.{module}::{name}" for name in PUBLIC_TESTS[module]]
     plugins = ["-p", "tests.sklearn_swap", "-p", "no:cacheprovider"]
     # A process of its own, because scikit-learn's conftest changes global settings.
     result = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "--tb=short", *plugins, "--pyargs", *tests],
         cwd=Path(__file__).parents[1],
-        env=os.environ | {"SKLEARN_RUN_FLOAT32_TESTS": "1"},
+        env=os.environ
+        | {"SKLEARN_RUN_FLOAT32_TESTS": "1", "SKLEARN_TESTS_GLOBAL_RANDOM_SEED": "42"},
         capture_output=True,
         text=True,
     )

@@ -17,9 +17,9 @@ from fastem.engine import online, schemes
 from fastem.engine.acceleration import accelerated
 from fastem.engine.run import Run, Schedule, Scheme
 from fastem.engine.stopping import HISTORY_NEEDED, last_step_below, remaining_gain_below
-from fastem.estimators import arguments, edits
+from fastem.estimators import arguments, edits, hooks
 from fastem.estimators.arguments import is_auto
-from fastem.exceptions import quietly
+from fastem.exceptions import listed, quietly
 from fastem.families import survey
 from fastem.kernels import threads
 from fastem.models.starts import draw_key
@@ -42,6 +42,7 @@ class EMEstimator(BaseEstimator):
     _ALGORITHMS: ClassVar[tuple[str, ...]] = ("auto", "em", "accelerated")
     _FIXABLE: ClassVar[tuple[str, ...]] = ()
     _FITTED: ClassVar[str]  # an attribute that a usable model has
+    _UNUSED_HOOKS: ClassVar[tuple[str, ...]] = hooks.STEPS
 
     tol: float | str
     max_iter: int
@@ -112,9 +113,19 @@ class EMEstimator(BaseEstimator):
         """A copy to fit. Its state becomes this estimator's only if nothing goes wrong."""
         draft = self._copy()
         draft._check_arguments()
+        draft._warn_of_hooks(stacklevel=4)
         with self._team():
             yield draft
         self.__dict__ = draft.__dict__
+
+    def _warn_of_hooks(self, stacklevel: int) -> None:
+        if not quietly.get() and (names := hooks.overridden(type(self), self._UNUSED_HOOKS)):
+            warnings.warn(
+                f"{type(self).__name__} defines {listed(names)}, which fastem never calls: its"
+                " steps are compiled. Use fixed, a prior or a callback, or write the steps for"
+                " fastem.em.",
+                stacklevel=stacklevel + 1,
+            )
 
     def _scheme(self, rng: Callable[[], Random], n_parameters: int) -> Scheme:
         match self.algorithm:

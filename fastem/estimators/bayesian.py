@@ -1,5 +1,6 @@
 """The Bayesian Gaussian mixture."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -127,6 +128,32 @@ covariance_prior_
         self.fixed = fixed
         self.n_jobs = n_jobs
 
+    def to_sklearn(self) -> sklearn.mixture.BayesianGaussianMixture:
+        """A plain scikit-learn mixture with the same `predict` and `predict_proba`.
+
+        Warns
+        -----
+        UserWarning
+            Always, because scikit-learn's `score_samples` is not a normalised density.
+        """
+        priors = ("weight_concentration", "mean_precision", "mean", "degrees_of_freedom")
+        names = (f"{name}_prior_" for name in (*priors, "covariance"))
+        result = self._as_plain(
+            sklearn.mixture.BayesianGaussianMixture,
+            *names,
+            "mean_precision_",
+            "degrees_of_freedom_",
+        )
+        shares = self._for_assignment(self._import()[1]).shares
+        result.weight_concentration_ = _concentration(shares)
+        warnings.warn(
+            "scikit-learn's score and score_samples will differ: they give an expected log-density"
+            " that is not normalised. Its predict and predict_proba are the same. For the same"
+            " scores, convert marginal(range(n_features_in_)), which is a GaussianMixture.",
+            stacklevel=2,
+        )
+        return result
+
     def _check_arguments(self) -> None:
         super()._check_arguments()
         kind = self.weight_concentration_prior_type
@@ -192,8 +219,7 @@ covariance_prior_
         return source.total_weight
 
     def _export(self, params: Any, model: Mixture, dtype: np.dtype) -> None:
-        shares = tuple(params.shares)
-        self.weight_concentration_ = shares if len(shares) > 1 else shares[0]
+        self.weight_concentration_ = _concentration(params.shares)
         self.mean_precision_ = params.mean_precision
         self.degrees_of_freedom_ = params.dof.item() if self._structure().is_tied else params.dof
         super()._export(params, model, dtype)
@@ -225,3 +251,9 @@ covariance_prior_
 
     def _resumed(self, model: Mixture, source: Source) -> Any:
         return self._for_assignment(super()._resumed(model, source))
+
+
+def _concentration(shares: Dirichlet | StickBreaking) -> Any:
+    """A copy in scikit-learn's form."""
+    parts = tuple(map(np.array, shares))
+    return parts if len(parts) > 1 else parts[0]

@@ -109,7 +109,7 @@ class MixtureOfExperts(RegressorMixin, ExpertsState, Uncertainty):
         -------
         self
         """
-        return self._fit(X, y, sample_weight, callback, init_labels=init_labels)
+        return self._fit_in_draft(X, y, sample_weight, callback, init_labels=init_labels)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Learn from one more batch of rows by online EM. The first batch is fitted in full."""

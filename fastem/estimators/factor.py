@@ -90,14 +90,15 @@ class _FactorEstimator(FittedFactors):
     def _check_arguments(self) -> None:
         super()._check_arguments()
         if self.n_components is not None:
-            arguments.check_integer("n_components", self.n_components, 1)
+            arguments.check_integer("n_components", self.n_components, 0)
         if self.rotation is not None:
             arguments.check_choice("rotation", self.rotation, ROTATIONS)
         arguments.check_choice("svd_method", self.svd_method, ("lapack", "randomized"))
         arguments.check_integer("iterated_power", self.iterated_power, 0)
 
     def _problem(self, source: Source) -> Problem:
-        d, q = source.n_columns, int(self.n_components or source.n_columns)
+        d = source.n_columns
+        q = d if self.n_components is None else int(self.n_components)
         if source.n_rows < 2:
             raise ValueError("Found X with 1 sample, while a minimum of 2 is required.")
         if q > d:
@@ -184,7 +185,8 @@ class FactorAnalysis(_FactorEstimator):
     Parameters
     ----------
     n_components : int, optional
-        The number of factors. By default as many as there are columns.
+        The number of factors. By default as many as there are columns. With 0, the columns are
+        independent.
     tol : float or "auto", default="auto"
         A number stops at the first iteration that adds less to the total log-likelihood, as in
         scikit-learn. "auto" stops when next to nothing remains to be gained.

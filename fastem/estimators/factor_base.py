@@ -1,13 +1,14 @@
 """What a fitted factor model offers: transforms, scores, draws and imputation."""
 
 import dataclasses
+import warnings
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from fastem.engine.model import Point
-from fastem.estimators import arguments, inputs
+from fastem.estimators import arguments, conversion, hooks, inputs
 from fastem.estimators.base import EMEstimator
 from fastem.estimators.gaps import Gaps, relative
 from fastem.families.base import FLOAT32, FLOAT64
@@ -22,15 +23,18 @@ from fastem.sources import ArraySource, Batch, Source
 
 _VALIDATED_CELLS = 200_000
 _VALIDATED_DENSITY_COLUMNS = 300  # the reference forms their covariance
+_STRONGEST_FOR_SKLEARN = 1e9  # a factor's variance over the noise
 
 
 class FittedFactors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, EMEstimator):
     _FITTED = "components_"
+    _UNUSED_HOOKS = hooks.SKLEARN_FACTORS
     _SHARED_NOISE: ClassVar[bool]
 
     components_: np.ndarray
     mean_: np.ndarray
     noise_variance_: Any
+    noise_variance_init: Any
 
     def transform(self, X: Any) -> Any:
         """The mean of each row's factors given its observed cells, as (n_samples, n_components)."""
@@ -40,7 +44,10 @@ class FittedFactors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, EMEstimat
 
     def inverse_transform(self, X: Any) -> Any:
         """The mean row, of shape (n_samples, n_features), for the factors in each row of ``X``."""
-        params, factors = self._import(), inputs.as_numbers(X, "X", 2)
+        params = self._import()
+        if not params.loadings.size and np.shape(X)[1:] == (0,):
+            return np.tile(self.mean_, (len(X), 1))
+        factors = inputs.as_numbers(X, "X", 2)
         if factors.shape[1] != (q := params.loadings.shape[1]):
             raise ValueError(f"X has {factors.shape[1]} columns, but the model has {q} factors.")
 
@@ -108,6 +115,34 @@ class FittedFactors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, EMEstimat
         with self._team():
             return rows.impute(params, source, key)
 
+    def to_sklearn(self) -> Any:
+        """A plain ``sklearn.decomposition.FactorAnalysis`` with the same scores and `transform`.
+
+        Warns
+        -----
+        UserWarning
+            If some noise is so small that scikit-learn's scores lose their digits to rounding.
+        """
+        from sklearn.decomposition import FactorAnalysis
+
+        params = self._import()
+        d, q = params.loadings.shape
+        start = self.noise_variance_init
+        changes = {
+            "n_components": q,
+            "noise_variance_init": start if start is None else np.full(d, start),
+        }
+        result = conversion.plain(FactorAnalysis, self, ["loglike_"], **changes)
+        result.mean_, result.components_ = params.mean, params.loadings.T
+        result.noise_variance_, result.n_features_in_ = params.noise, d
+        if params.axes.strengths.max(initial=0) ** 2 > _STRONGEST_FOR_SKLEARN:
+            warnings.warn(
+                "scikit-learn's scores may differ: the noise is so small beside the factors that"
+                " its precision matrix loses digits to rounding.",
+                stacklevel=2,
+            )
+        return result
+
     def _parameter_names(self) -> tuple[str, ...]:
         return "mean_", "components_", "noise_variance_"
 
@@ -115,7 +150,7 @@ class FittedFactors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, EMEstimat
         """The model as its attributes stand now: users edit them, and build models from them."""
         self._check_fitted()
         shape = np.shape(self.components_)
-        if len(shape) != 2 or not 0 < shape[0] <= shape[1]:
+        if len(shape) != 2 or not shape[0] <= shape[1] > 0:
             raise ValueError(f"components_ should have shape (q, d) with q <= d, not {shape}.")
         loadings = arguments.as_floats(self.components_, shape, "components_").T
         mean = arguments.as_floats(self.mean_, shape[1:], "mean_")

@@ -1,5 +1,6 @@
 """The Gaussian mixture."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -165,6 +166,27 @@ class GaussianMixture(GaussianMixtureBase, Criteria, sklearn.mixture.GaussianMix
         dtype = np.dtype(np.float32 if getattr(means, "dtype", None) == np.float32 else np.float64)
         model._adopt(arguments.as_weights(weights, (k,), "weights"), gaussians, dtype)
         return model
+
+    def to_sklearn(self) -> sklearn.mixture.GaussianMixture:
+        """A plain scikit-learn mixture with the same scores, for tools that go by the exact type.
+
+        One of mclust's structures becomes the narrowest of scikit-learn's four that holds it.
+
+        Warns
+        -----
+        UserWarning
+            If its ``aic`` and ``bic`` would count other parameters than this model's do.
+        """
+        result = self._as_plain(sklearn.mixture.GaussianMixture)
+        family, _ = self._import()
+        ours = Mixture(family, fixed_weights="weights" in self._fixed_names()).n_parameters
+        if ours != (theirs := result._n_parameters()):
+            warnings.warn(
+                f"scikit-learn's aic and bic count {theirs} free parameters, where this model has"
+                f" {ours}. Its scores and predictions are the same.",
+                stacklevel=2,
+            )
+        return result
 
     def _adopt(self, weights: np.ndarray, gaussians: Gaussians, dtype: np.dtype) -> None:
         k, self.n_features_in_ = gaussians.means.shape

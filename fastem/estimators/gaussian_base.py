@@ -8,10 +8,11 @@ import numpy as np
 
 from fastem import reference
 from fastem.engine import online
-from fastem.estimators import arguments, edits, gaussian_attributes, inputs
+from fastem.estimators import arguments, conversion, edits, gaussian_attributes, hooks, inputs
 from fastem.estimators.arguments import is_auto
 from fastem.estimators.mixture.scoring import DensityMixture
 from fastem.estimators.mixture.state import Calibration, ReferenceEStep
+from fastem.families.base import FLOAT32, FLOAT64
 from fastem.families.gaussian.family import GaussianFamily
 from fastem.families.gaussian.floor import Floor, Ridge, column_floors
 from fastem.families.gaussian.moments import Moments
@@ -26,6 +27,7 @@ class GaussianMixtureBase(DensityMixture):
     _COVARIANCE_TYPES: ClassVar[tuple[str, ...]] = tuple(STRUCTURES)
     _PARAMETERS = ("weights_", "means_", "precisions_cholesky_")
     _DERIVED = (*DensityMixture._DERIVED, "covariances_", "precisions_")
+    _UNUSED_HOOKS = hooks.SKLEARN_MIXTURE
 
     covariance_type: str
     reg_covar: float | str
@@ -164,6 +166,20 @@ class GaussianMixtureBase(DensityMixture):
         values = arguments.as_floats(np.atleast_1d(values), given.shape, "values")
         return self._derived(conditioning.conditional(params, given, values, kept), kept, values)
 
+    def _as_plain(self, cls: Any, *more: str) -> Any:
+        """scikit-learn's ``cls``, with all forms of the parameters as this model reads them."""
+        structure, params = self._structure(), self._import(whole=True)[1]
+        name = "spherical" if structure.is_spherical else "diag"
+        if structure.has_matrices:
+            name = "tied" if structure.is_tied else "full"
+        k, d = params.components.means.shape
+        reports = "converged_", "lower_bound_", "lower_bounds_", *more
+        result = conversion.plain(cls, self, reports, n_components=k, covariance_type=name)
+        dtype = FLOAT32 if self._is_float32() else FLOAT64
+        gaussian_attributes.export(result, params.components, structure, dtype)
+        result.weights_, result.n_features_in_ = params.weights.astype(dtype), d
+        return result
+
     def _derived(self, params: Any, kept: np.ndarray, *values: np.ndarray) -> Any:
         from fastem import GaussianMixture
 
@@ -171,12 +187,12 @@ class GaussianMixtureBase(DensityMixture):
         if not structure.is_direct:  # a share of the columns has no common volume or shape
             name = "full" if structure.has_matrices else "diag"
         weights, (means, covariances, *_), _ = params
-        dtype = np.float32 if self._is_float32() else np.float64
+        dtype = FLOAT32 if self._is_float32() else FLOAT64
         seed = self._next_seed(kept, *values)
         derived = GaussianMixture(
             len(weights), covariance_type=name, random_state=seed, n_jobs=self.n_jobs
         )
-        derived._adopt(weights, Gaussians.from_covariances(means, covariances), np.dtype(dtype))
+        derived._adopt(weights, Gaussians.from_covariances(means, covariances), dtype)
         if hasattr(self, "feature_names_in_"):
             derived.feature_names_in_ = self.feature_names_in_[kept]
         return derived

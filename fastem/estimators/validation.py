@@ -40,7 +40,7 @@ def validate(
     with estimator._team():
         measure = _mixture_gaps if isinstance(estimator, MixtureState) else type(estimator)._gaps
         found = measure(estimator, X, y, sample_weight, **row_arguments)
-    return {name: float(np.abs(gap).max()) for name, gap in found.items()}
+    return {name: float(np.abs(gap).max(initial=0)) for name, gap in found.items()}
 
 
 def _mixture_gaps(

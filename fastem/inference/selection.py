@@ -12,6 +12,7 @@ import joblib
 import numpy as np
 from numpy.lib.recfunctions import rec_append_fields
 from sklearn.base import clone, is_regressor
+from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import validate_data
 
 from fastem.exceptions import FitError, ModelTooLargeError, SelectionWarning, quiet
@@ -123,7 +124,7 @@ def select(
     types = _covariance_types(estimator, covariance_types)
     if not (counts and types):
         raise ValueError("n_components and covariance_types must not be empty.")
-    if criterion == "heldout" and (_takes(estimator, "lengths") or is_lazy(X)):
+    if criterion == "heldout" and (_is_sequential(estimator) or is_lazy(X)):
         raise ValueError("criterion='heldout' needs independent rows that are not in Dask.")
     usable = _usable(estimator, types)
     grid = _Grid(estimator, *_data(estimator, X, y, sample_weight, row_arguments), counts, usable)
@@ -136,6 +137,7 @@ def select(
         raise type(failure)(f"No candidate could be fitted. {failure}")
     if is_lazy(X) and hasattr(X, "columns"):  # it was fitted as an array, without their names
         validate_data(best, X._meta, skip_check_array=True)
+    best._warn_of_hooks(stacklevel=2)
     best._warn(stopped=False, stacklevel=2)
     for doubt in _doubts(best, counts, list(found.values())):
         warnings.warn(doubt, SelectionWarning, stacklevel=2)
@@ -145,7 +147,8 @@ def select(
     ]
     from_records: Any = np.rec.fromrecords
     table = from_records([tuple(record.values()) for record in records], names=list(records[0]))
-    return Selection(best.set_params(n_jobs=estimator.n_jobs), table, criterion)
+    best.n_jobs = estimator.n_jobs
+    return Selection(best, table, criterion)
 
 
 def _doubts(best: Any, counts: list[int], candidates: list[Candidate]) -> Iterator[str]:
@@ -185,7 +188,13 @@ def _usable(estimator: Any, types: list[str | None]) -> list[str | None]:
 
 def _unfitted(estimator: Any, k: int, kind: str | None) -> Any:
     options = {"n_components": k} | ({"covariance_type": kind} if kind else {})
-    return clone(estimator).set_params(**options, warm_start=False)
+    model = clone(estimator)
+    vars(model).update(options, warm_start=False)  # a subclass's constructor may lack them
+    return model
+
+
+def _is_sequential(estimator: Any) -> bool:
+    return hasattr(estimator, "decode")
 
 
 def _takes(estimator: Any, argument: str) -> bool:
@@ -197,7 +206,7 @@ def _data(
 ) -> tuple[Any, dict[str, Any]]:
     """X and the other arguments of a fit. Dask computes them once, for all candidates."""
     given = [("sample_weight", sample_weight), *row_arguments.items()]
-    if _takes(estimator, "lengths"):
+    if _is_sequential(estimator):
         given.insert(0, ("lengths", y))
     elif is_regressor(estimator):  # other estimators ignore it
         given.append(("y", y))
@@ -217,6 +226,7 @@ class _Grid:
     rows: dict[str, Any]  # the other arguments of fit and of the criteria
     counts: list[int]
     types: list[str | None]
+    kept: np.ndarray | None = None  # the rows to fit, for a `fit` that takes no weights
 
     def __post_init__(self) -> None:
         self.n_rows = self.X.shape[0] if hasattr(self.X, "shape") else len(self.X)
@@ -278,7 +288,7 @@ class _Grid:
         start = {} if labels is None else {"init_labels": labels}
         try:
             with quiet():
-                model.fit(self.X, **self.rows, **start)
+                self._call_fit(model, start)
         except (FitError, ModelTooLargeError) as error:
             return Candidate(None, failure=type(error)(*error.args))  # its traceback holds arrays
         facts = model._assess(self.X, **self.rows)
@@ -287,6 +297,17 @@ class _Grid:
         discount = model._discount(self.X, **self.rows)
         facts |= {"Claim": facts["Log-likelihood"] - discount}
         return Candidate(model, facts[criterion.upper()] + 2 * discount, facts)
+
+    def _call_fit(self, model: Any, start: dict[str, Any]) -> None:
+        """A subclass's `fit` may take no more than X and y."""
+        X, rows, second = self.X, dict(self.rows), []
+        if "lengths" in rows and not _takes(model, "lengths"):
+            second.append(rows.pop("lengths"))
+        if self.kept is not None:
+            del rows["sample_weight"]
+            X = _safe_indexing(X, self.kept)
+            rows = {n: _safe_indexing(v, self.kept) if np.ndim(v) else v for n, v in rows.items()}
+        model.fit(X, *second, **rows, **start)
 
     def _map(self, function: Callable[..., Any], items: list[Any], *more: Any) -> list[Any]:
         parallel = joblib.Parallel(self.n_workers, prefer="threads", batch_size=1)
@@ -303,6 +324,8 @@ class _Grid:
             if not 0 < held.sum() < weights.sum():
                 continue
             training = dataclasses.replace(self, rows=self.rows | {"sample_weight": weights - held})
+            if not ("sample_weight" in self.rows or _takes(self.estimator, "sample_weight")):
+                training.kept, training.shares_work = np.flatnonzero(held == 0), False
             total += held.sum()
             for cell, (model, *_) in training.search("heldout").items():
                 losses[cell] -= (

@@ -107,7 +107,9 @@ class BinomialMixture(CountMixtureBase):
         -------
         self
         """
-        return self._fit(X, y, sample_weight, callback, init_labels=init_labels, trials=trials)
+        return self._fit_in_draft(
+            X, y, sample_weight, callback, init_labels=init_labels, trials=trials
+        )
 
     def partial_fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, trials: Any = None
@@ -125,7 +127,11 @@ class BinomialMixture(CountMixtureBase):
         **options: Any,
     ) -> Any:
         """`fit`, then `predict` on the same rows."""
-        return super().fit_predict(_with_trials(X, trials), y, sample_weight, **options)
+        if trials is None:
+            return super().fit_predict(X, y, sample_weight, **options)
+        return self._fit_as_given(X, y, sample_weight, trials=trials, **options).predict(
+            X, trials=trials
+        )
 
     def predict(self, X: Any, *, trials: Any = None) -> Any:
         """The likeliest component of each row, of shape (n_samples,)."""

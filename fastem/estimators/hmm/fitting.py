@@ -11,7 +11,7 @@ from fastem.engine.run import Run, Schedule
 from fastem.engine.stopping import resolution
 from fastem.estimators import arguments, inputs
 from fastem.estimators.base import Callback
-from fastem.estimators.hmm.state import CHAIN_NAMES, HMMState
+from fastem.estimators.hmm.state import CHAIN_NAMES, HMMState, lengths_in
 from fastem.families.survey import Survey
 from fastem.models.hmm.explorer import HMMExplorer
 from fastem.models.hmm.model import HiddenMarkov, HMMParameters
@@ -25,8 +25,9 @@ class Fitting(HMMState):
     def fit(
         self,
         X: Any,
-        lengths: Any = None,
+        y: Any = None,
         *,
+        lengths: Any = None,
         init_labels: Any = None,
         callback: Callback | None = None,
     ) -> Self:
@@ -36,6 +37,8 @@ class Fitting(HMMState):
         ----------
         X : array-like of shape (n_samples, n_features)
             The steps of all sequences, end to end. NaN cells are missing.
+        y : array-like, optional
+            Taken for ``lengths``, which hmmlearn has in this place, unless that is given too.
         lengths : array-like of shape (n_sequences,), optional
             The number of steps in each sequence. By default ``X`` is one sequence.
         init_labels : array-like of shape (n_samples,), optional
@@ -50,10 +53,13 @@ class Fitting(HMMState):
         """
         with self._draft() as draft:
             warm = self.warm_start and hasattr(self, self._FITTED) and init_labels is None
-            draft._warn(draft._fit(X, lengths, init_labels, callback, warm).stopped, stacklevel=2)
+            run = draft._fit_sequences(X, lengths_in(y, lengths), init_labels, callback, warm)
+            draft._warn(run.stopped, stacklevel=2)
         return self
 
-    def _fit(self, X: Any, lengths: Any, labels: Any, callback: Callback | None, warm: bool) -> Run:
+    def _fit_sequences(
+        self, X: Any, lengths: Any, labels: Any, callback: Callback | None, warm: bool
+    ) -> Run:
         emissions = self._emissions()
         source = self._sequences(emissions, X, lengths, reset=not warm)
         emissions._check_size(source)

@@ -1,6 +1,6 @@
 """Scores, states, draws and criteria of a fitted hidden Markov model."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -9,17 +9,21 @@ from fastem.estimators import arguments
 from fastem.estimators.gaps import Gaps
 from fastem.estimators.hmm import validation
 from fastem.estimators.hmm.fitting import Fitting
+from fastem.estimators.hmm.state import lengths_in
 from fastem.inference import criteria
 from fastem.models.hmm.chain import draw_states, long_run_shares
 from fastem.sources import Batch
 
 
 class HMMEstimator(Fitting):
-    """``X`` and ``lengths`` are as for `fit` in every method."""
+    """``X``, ``y`` and ``lengths`` are as for `fit` in every method."""
 
-    def score(self, X: Any, lengths: Any = None) -> float:
+    # When it routes metadata, `Pipeline.score` always asks about weights.
+    __metadata_request__score: ClassVar[dict[str, Any]] = {"sample_weight": None}
+
+    def score(self, X: Any, y: Any = None, *, lengths: Any = None) -> float:
         """The total log-likelihood of the sequences."""
-        model, params, source = self._scorer(X, lengths)
+        model, params, source = self._scorer(X, lengths_in(y, lengths))
         with self._team():
             return model.log_likelihood(params, source)
 
@@ -133,7 +137,7 @@ class HMMEstimator(Fitting):
 
     def _gaps(self, X: Any, y: Any, sample_weight: Any, lengths: Any = None) -> Gaps:
         arguments.require(sample_weight is None, "sample_weight", "None", sample_weight)
-        scorer = self._scorer(X, y if lengths is None else lengths, whole=True)
+        scorer = self._scorer(X, lengths_in(y, lengths), whole=True)
         return validation.measure(self._emissions(), *scorer)
 
 

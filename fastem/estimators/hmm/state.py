@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastem.estimators import arguments, edits, inputs
+from fastem.estimators import arguments, edits, hooks, inputs
 from fastem.estimators.components import ComponentEstimator
 from fastem.families.base import FLOAT64
 from fastem.models.hmm.chain import Chain
@@ -18,6 +18,7 @@ CHAIN_NAMES = {"startprob": "initial", "transmat": "transitions"}  # public, and
 
 class HMMState(ComponentEstimator):
     _FITTED = "transmat_"
+    _UNUSED_HOOKS = hooks.HMMLEARN
     _MIXTURE: ClassVar[Any]  # the estimator whose components are the emissions
 
     startprob_init: Any
@@ -90,6 +91,11 @@ class HMMState(ComponentEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags = self._emissions().__sklearn_tags__().input_tags
         return tags
+
+
+def lengths_in(y: Any, lengths: Any) -> Any:
+    """hmmlearn takes the lengths second, where a `Pipeline` always passes its ``y``."""
+    return y if lengths is None else lengths
 
 
 @functools.cache

@@ -60,9 +60,9 @@ class Fitting(MixtureState):
         -------
         self
         """
-        return self._fit(X, y, sample_weight, callback, init_labels=init_labels)
+        return self._fit_in_draft(X, y, sample_weight, callback, init_labels=init_labels)
 
-    def _fit(
+    def _fit_in_draft(
         self, X: Any, y: Any, sample_weight: Any, callback: Callback | None, **columns: Any
     ) -> Self:
         with self._draft() as draft:

@@ -1,6 +1,6 @@
 """Scores, labels, draws and criteria of a fitted mixture."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,7 +18,13 @@ _FEW_ROWS = 1024
 class DensityMixture(Streaming, Summarising):
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> Any:
         """`fit`, then `predict` on the same rows."""
-        return self.fit(X, y, sample_weight, **options).predict(X)
+        return self._fit_as_given(X, y, sample_weight, **options).predict(X)
+
+    def _fit_as_given(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Self:
+        """A subclass's `fit` may take no weights."""
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        self.fit(X, y, **weights, **options)
+        return self
 
     def predict(self, X: Any) -> Any:
         """The likeliest component of each row, of shape (n_samples,)."""

@@ -84,6 +84,10 @@ class Problem:
         """The best loadings for this noise. With ``rescale``, for its best multiple."""
         floors, d, q = self.model.floors, len(noise), self.n_factors
         noise = np.maximum(noise, floors)
+        if not q:  # the maximum itself
+            variances = self.scatter.variances
+            noise = np.maximum(variances.mean() if self.model.shared_noise else variances, floors)
+            return Factors(self.scatter.mean, np.zeros((d, 0)), noise)
         values, vectors = self.scatter.leading(np.sqrt(noise), q, rng)
         level = 1.0
         if rescale:

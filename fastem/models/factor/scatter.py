@@ -93,6 +93,8 @@ class Rows(Scatter):
     n_powers: int
 
     def times(self, vectors: np.ndarray) -> np.ndarray:
+        if not vectors.size:
+            return vectors
         product = self.source.reduce(functools.partial(_times, self.mean, vectors))
         return np.asarray(product / self.source.total_weight)
 

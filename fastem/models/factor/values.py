@@ -5,11 +5,13 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from fastem.kernels.elementary import LOG_2PI
 from fastem.sources import Random
 
 _RESOLVED = 1e-13  # of the strongest factor
+_CANCELLING = 0.01  # a noise of a smaller share costs Woodbury's formula too many digits
 
 
 class Axes(NamedTuple):
@@ -37,7 +39,7 @@ class Factors:
     def axes(self) -> Axes:
         axes = Axes(*np.linalg.svd(self.loadings / self.deviations, full_matrices=False))
         # Where the noise is tiny, loadings that are only rounding would still give factors.
-        axes.strengths[axes.strengths < _RESOLVED * axes.strengths[0]] = 0
+        axes.strengths[axes.strengths < _RESOLVED * axes.strengths[:1]] = 0
         return axes
 
     @functools.cached_property
@@ -66,6 +68,10 @@ class Factors:
         return self.loadings @ self.loadings.T + np.diag(self.noise)
 
     def precision(self) -> np.ndarray:
+        if self.own_shares.min() < _CANCELLING:  # Σ = RᵀR, at a cost of d³
+            root = np.linalg.qr(np.vstack([self.loadings.T, np.diag(self.deviations[:, 0])]), "r")
+            inverse = linalg.solve_triangular(root, np.eye(len(root)))
+            return np.asarray(inverse @ inverse.T)
         scaled = self.explained / self.deviations
         return np.diag(1 / self.noise) - scaled @ scaled.T
 
