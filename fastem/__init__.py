@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from fastem.estimators.priors import ConjugatePrior as ConjugatePrior
     from fastem.estimators.validation import validate as validate
     from fastem.estimators.warmup import warmup as warmup
+    from fastem.exceptions import IdentifiabilityWarning as IdentifiabilityWarning
     from fastem.exceptions import InformationWarning as InformationWarning
     from fastem.exceptions import ObjectiveFellError as ObjectiveFellError
     from fastem.exceptions import SelectionWarning as SelectionWarning
@@ -45,6 +46,7 @@ _HOMES = {
     "FactorAnalysis": "estimators.factor",
     "GaussianHMM": "estimators.hmm",
     "GaussianMixture": "estimators.gaussian",
+    "IdentifiabilityWarning": "exceptions",
     "InformationWarning": "exceptions",
     "MixtureOfExperts": "estimators.experts",
     "ObjectiveFellError": "exceptions",

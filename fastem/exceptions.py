@@ -45,6 +45,10 @@ class ObjectiveFellError(RuntimeError):
         self.before, self.after = before, after
 
 
+class IdentifiabilityWarning(UserWarning):
+    """The data cannot determine a discrete model: it has too many classes or too many levels."""
+
+
 class InformationWarning(UserWarning):
     """Some standard errors do not exist, or are not those of the fitted parameters."""
 

@@ -2,16 +2,13 @@
 
 import functools
 import math
-import os
 from collections.abc import Callable, Collection
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
-from fastem.exceptions import ModelTooLargeError
 from fastem.sources import Random
 
 
@@ -109,22 +106,3 @@ def as_weights(value: Any, shape: tuple[int, ...], argument: str, label: str = "
     if abs((worst := max(totals, key=lambda total: abs(total - 1))) - 1) > 1e-6:
         raise ValueError(f"{prefix} normalized, but got sum(weights) = {worst:.5f}")
     return weights
-
-
-def check_memory(n_bytes: float, model: str, advice: str) -> None:
-    """Refuse a fit that needs more than the machine, or the container, has."""
-    if n_bytes > 2**28 and n_bytes > (available := _memory_limit()):
-        raise ModelTooLargeError(
-            f"Fitting {model} needs about {n_bytes / 1e9:,.1f} GB of memory, and there are"
-            f" {available / 1e9:,.1f} GB. {advice}"
-        )
-
-
-def _memory_limit() -> float:
-    limit = 2.0**40
-    if hasattr(os, "sysconf"):
-        limit = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    container = Path("/sys/fs/cgroup/memory.max")
-    if container.is_file() and (text := container.read_text().strip()).isdigit():
-        limit = min(limit, int(text))
-    return limit

@@ -19,7 +19,7 @@ from fastem.engine.run import Run, Schedule, Scheme
 from fastem.engine.stopping import HISTORY_NEEDED, last_step_below, remaining_gain_below
 from fastem.estimators import arguments, edits, hooks
 from fastem.estimators.arguments import is_auto
-from fastem.exceptions import listed, quietly
+from fastem.exceptions import IdentifiabilityWarning, listed, quietly
 from fastem.families import survey
 from fastem.kernels import threads
 from fastem.models.starts import draw_key
@@ -135,11 +135,10 @@ class EMEstimator(BaseEstimator):
                 return functools.partial(
                     online.online, unit=online.batch_rows(n_parameters), rng=rng()
                 )
-            case "accelerated":
-                return self._accelerated()
-            case "auto" if is_auto(self.tol):
-                return self._accelerated()
-        return schemes.plain
+        return self._accelerated() if self._is_accelerated() else schemes.plain
+
+    def _is_accelerated(self) -> bool:
+        return self.algorithm == "accelerated" or (self.algorithm == "auto" and is_auto(self.tol))
 
     def _accelerated(self) -> Scheme:
         """The fastest scheme whose objective never falls."""
@@ -202,3 +201,9 @@ class EMEstimator(BaseEstimator):
             )
         for flaw in getattr(self, "_flaws", ()):
             warnings.warn(flaw, CollapseWarning, stacklevel=stacklevel + 1)
+        for doubt in self._doubts():
+            warnings.warn(doubt, IdentifiabilityWarning, stacklevel=stacklevel + 1)
+
+    def _doubts(self) -> Iterator[str]:
+        """Why no fit of this model to these data, however good, would determine its parameters."""
+        yield from ()

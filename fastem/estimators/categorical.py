@@ -1,20 +1,21 @@
 """The categorical mixture, or latent class model."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from fastem.estimators import arguments, discrete_attributes, inputs, levels
+from fastem.estimators import discrete_attributes, inputs, levels
 from fastem.estimators.base import public
-from fastem.estimators.discrete import DiscreteMixtureBase
+from fastem.estimators.discrete import COLUMNS_ENOUGH, DiscreteMixtureBase
+from fastem.estimators.memory import Need
 from fastem.estimators.mixture.state import Calibration, GivenStart, ReferenceEStep
 from fastem.families.categorical import CategoricalFamily
 from fastem.families.discrete import Means
 from fastem.families.survey import Survey
 from fastem.reference import categorical as reference
 from fastem.sources import Batch, Source
-
-_BYTES_PER_PROBABILITY = 400  # the statistics, the threads' sums and the accelerator's memory
 
 
 @public
@@ -108,14 +109,17 @@ class CategoricalMixture(DiscreteMixtureBase):
         known = levels.levels_of([np.asarray(column) for column in self.categories_])
         return CategoricalFamily(n_components=self.n_components, levels=known, **options)
 
-    def _check_size(self, source: Source) -> None:
-        super()._check_size(source)
-        n_levels = sum(map(len, self.categories_))
-        arguments.check_memory(
-            _BYTES_PER_PROBABILITY * self.n_components * n_levels,
-            f"{self.n_components} components on {n_levels:,} levels",
-            "Is a column continuous, or an identifier?",
-        )
+    def _need(self, source: Source, missing: bool) -> Need:
+        k, n_levels = int(self.n_components), sum(map(len, self.categories_))
+        advice = "Is a column continuous, or an identifier?"
+        need = self._components_need(k * n_levels, source, advice)
+        return need._replace(what=f"{k:,} component(s) on {n_levels:,} levels")
+
+    def _n_cells(self) -> float:
+        return math.prod(sorted(map(len, self.categories_))[-COLUMNS_ENOUGH:])
+
+    def _doubts(self) -> Iterator[str]:
+        yield from list(levels.doubts(self)) or super()._doubts()
 
     def _calibrate(self, source: Source, found: Survey) -> Calibration:
         return {"shares": discrete_attributes.level_shares(self._support().levels, source)}

@@ -8,13 +8,19 @@ from fastem.engine.model import Model
 from fastem.engine.newton import adaptive
 from fastem.engine.run import Run, Schedule, Scheme
 from fastem.engine.search import Explorer, Search
-from fastem.estimators import edits
+from fastem.engine.stopping import n_observations
+from fastem.estimators import edits, memory
 from fastem.estimators.arguments import is_auto
 from fastem.estimators.base import EMEstimator
 from fastem.inference import flaws
 from fastem.models import twins
 from fastem.models.mixture import Mixture, MixtureParameters
 from fastem.sources import Random, Source
+
+# Float64 copies of the parameters at the peak of a fit, as measured.
+_COPIES_IN_EM, _COPIES_TO_ACCELERATE, _COPIES_TO_SEARCH = 20, 40, 40
+_BYTES_PER_PAIR = 12  # of components, to find those that are alike
+_BYTES_PER_COLUMN = 800  # of a tile, and of the survey
 
 
 class ComponentEstimator(EMEstimator):
@@ -26,6 +32,24 @@ class ComponentEstimator(EMEstimator):
         super().__setstate__(state)
         if "n_parameters_" in state and "_checksums" not in state:  # a fit by release 0.1.0
             edits.record(self)
+
+    def _check_memory(self, *needs: memory.Need) -> None:
+        k = int(self.n_components)
+        pairs = memory.Need(_BYTES_PER_PAIR * k * k, f"{k:,} components", "Use fewer.")
+        memory.check(self, pairs, *needs)
+
+    def _bytes_per_parameter(self) -> int:
+        copies = _COPIES_IN_EM
+        if self.n_components > 1:
+            copies += _COPIES_TO_SEARCH * is_auto(self.n_init)
+            copies += _COPIES_TO_ACCELERATE * self._is_accelerated()
+        return 8 * copies
+
+    def _components_need(self, n_values: int, source: Source, advice: str) -> memory.Need:
+        """For components that have so many values in all."""
+        k, d = self.n_components, source.n_columns
+        n_bytes = self._bytes_per_parameter() * n_values + _BYTES_PER_COLUMN * d
+        return memory.Need(n_bytes, f"{k:,} component(s) on {d:,} columns", advice)
 
     def _explore(
         self,
@@ -80,6 +104,7 @@ class ComponentEstimator(EMEstimator):
         columns = [f"column {name!r}" for name in names]
         found = flaws.flaws(model, params, statistics, run.source, columns)
         self._flaws = [*found, *more, *flaws.strays(run.n_strays)]
+        self._n_observations = n_observations(run.source)
 
     def _accelerated(self) -> Scheme:
         return adaptive

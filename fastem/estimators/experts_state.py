@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils.validation import column_or_1d
 
 from fastem.estimators import arguments, edits, inputs
+from fastem.estimators.memory import Need
 from fastem.estimators.mixture.state import Calibration, GivenStart, ReferenceEStep
 from fastem.estimators.mixture.streaming import Streaming
 from fastem.families.experts.family import ExpertFamily, refuse_bad_responses
@@ -78,12 +79,11 @@ class ExpertsState(Streaming):
         self._check_width(family, source)
         return source
 
-    def _check_size(self, source: Source) -> None:
-        super()._check_size(source)
-        k, d = self.n_components, source.n_columns + 1
+    def _need(self, source: Source, missing: bool) -> Need:
+        k, d = int(self.n_components), source.n_columns + 1
         n_cells = k * d * d * (k if self._is_softmax() else 1)
-        model = f"{k} experts of {d - 1} features"
-        arguments.check_memory(200 * n_cells, model, "Use fewer, or gate='constant'.")
+        what = f"{k:,} experts of {d - 1:,} features"
+        return Need(200 * n_cells, what, "Use fewer, or gate='constant'.")
 
     def _survey(self, source: Source) -> Survey:
         found = super()._survey(source)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastem.engine.run import Run
-from fastem.estimators import arguments
+from fastem.estimators import arguments, memory
 from fastem.estimators.arguments import is_auto
 from fastem.estimators.base import Callback, CollapseWarning, public
 from fastem.estimators.factor_base import FittedFactors
@@ -105,12 +105,13 @@ class _FactorEstimator(FittedFactors):
             raise FitError(
                 f"The 'n_components' parameter must be at most n_features = {d}. Got {q} instead."
             )
-        size, advice = f"{q:,} factors to {d:,} columns", "Set a smaller n_components."
-        arguments.check_memory(8.0 * _COPIES_IN_A_FIT * d * q, size, advice)
+        size, advice = f"{q:,} factors on {d:,} columns", "Set a smaller n_components."
+        memory.check(self, memory.Need(8.0 * _COPIES_IN_A_FIT * d * q, size, advice))
         names = getattr(self, "feature_names_in_", None)
         problem = Problem.of(source, q, self._SHARED_NOISE, self.iterated_power, names)
         if problem.missing:
-            arguments.check_memory(8.0 * _COPIES_OF_SUMS * d * q * q, f"{size} with NaN", advice)
+            n_bytes = 8.0 * _COPIES_OF_SUMS * d * q * q
+            memory.check(self, memory.Need(n_bytes, f"{size} with NaN", advice))
         return problem
 
     def _fit_source(self, source: Source, start: Any, callback: Callback | None) -> Run:

@@ -12,24 +12,10 @@ from fastem.families.base import FLOAT32
 from fastem.families.gaussian.structures import STRUCTURES, Structure
 from fastem.families.gaussian.values import Gaussians, diagonals, factorise_any
 
-_COPIES_IN_A_FIT = 40  # of all covariances: the accelerator's memory, racing starts, the threads
 _AGREEMENT = 0.01  # between two forms, on the scale of correlations: users store them rounded
 
 # Assigned forms that lately passed their checks, which cost more than scoring a few rows.
 _passed: collections.deque[tuple] = collections.deque(maxlen=64)
-
-
-def check_size(structure: Structure, k: int, d: int, missing: bool = False) -> None:
-    """With missing cells, a tied covariance is swept as k copies."""
-    n_cells = int(np.prod(structure.inner_shape(k, d), dtype=object))
-    advice = "Use covariance_type='diag', fewer components, or reduce the columns first."
-    model = f"{k} Gaussian component(s) on {d:,} columns"
-    arguments.check_memory(
-        8.0 * _COPIES_IN_A_FIT * (n_cells + k * d)
-        + 24.0 * k * n_cells * (structure.is_tied and missing),
-        model,
-        advice,
-    )
 
 
 def as_positive_definite(

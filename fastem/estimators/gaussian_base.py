@@ -1,6 +1,7 @@
 """What the maximum-likelihood and the Bayesian Gaussian mixture share."""
 
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -10,6 +11,7 @@ from fastem import reference
 from fastem.engine import online
 from fastem.estimators import arguments, conversion, edits, gaussian_attributes, hooks, inputs
 from fastem.estimators.arguments import is_auto
+from fastem.estimators.memory import Need
 from fastem.estimators.mixture.scoring import DensityMixture
 from fastem.estimators.mixture.state import Calibration, ReferenceEStep
 from fastem.families.base import FLOAT32, FLOAT64
@@ -52,15 +54,18 @@ class GaussianMixtureBase(DensityMixture):
         arguments.check_choice("init_params", self.init_params, starts.METHODS)
         arguments.check_integer("verbose_interval", self.verbose_interval, 1)
 
-    def _check_size(self, source: Source) -> None:
-        super()._check_size(source)
-        gaussian_attributes.check_size(self._structure(), self.n_components, source.n_columns)
+    def _need(self, source: Source, missing: bool) -> Need:
+        structure, k, d = self._structure(), int(self.n_components), source.n_columns
+        n_cells = math.prod(structure.inner_shape(k, d))
+        advice = "Use covariance_type='diag', fewer components, or reduce the columns first."
+        if not structure.has_matrices:
+            advice = "Use fewer components or columns."
+        need = self._components_need(n_cells + k * d, source, advice)
+        if structure.is_tied and missing:  # it is swept as k copies
+            return need._replace(n_bytes=need.n_bytes + 24 * k * n_cells)
+        return need
 
     def _calibrate(self, source: Source, found: Survey) -> Calibration:
-        if found.missing:
-            gaussian_attributes.check_size(
-                self._structure(), self.n_components, source.n_columns, True
-            )
         floors = column_floors(found, self.n_components) if is_auto(self.reg_covar) else None
         return {"means": found.means, "variances": found.variances, "floors": floors}
 

@@ -6,7 +6,7 @@ Any other column is replaced by the positions of its values among its categories
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from numbers import Real
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from fastem.estimators import inputs
+from fastem.exceptions import listed
 from fastem.families.categorical import CategoricalFamily, Levels
 from fastem.sources import Batch, cells, frames
 
@@ -21,6 +22,7 @@ Categories = list[np.ndarray]
 
 _EXACT = 2.0**53  # integers from here on are not all floats
 _GLANCE_ROWS = 2048
+_FEW_LEVELS = 20  # a rating scale in half points has no more
 
 
 def encode(estimator: Any, X: Any, reset: bool) -> Any:
@@ -59,6 +61,27 @@ def fitted_categories(estimator: Any, d: int) -> Categories:
     if len(categories) != d or not all(c.ndim == 1 and c.size for c in categories):
         raise ValueError("categories_ and probs_ should each hold an array for each column.")
     return categories
+
+
+def doubts(estimator: Any) -> Iterator[str]:
+    """A paragraph on the columns that hardly hold categories, unless the user listed the levels."""
+    if estimator.categories is not None:
+        return
+    names = getattr(estimator, "feature_names_in_", range(len(estimator.categories_)))
+    n_rows = getattr(estimator, "_n_observations", np.inf)
+    columns = [
+        f"{name!r} ({len(levels):,} levels)"
+        for name, levels in zip(names, estimator.categories_, strict=True)
+        if len(levels) > _FEW_LEVELS
+        and (2 * len(levels) > n_rows or (levels.dtype.kind == "f" and (levels % 1).any()))
+    ]
+    if columns:
+        yield (
+            f"Column(s) {listed(columns)} look like measurements or identifiers. Each distinct value"
+            " is a level that has nothing to do with its neighbours, and new values will be refused."
+            " Bin them, drop them or use a Gaussian model. If they are levels, list them in"
+            " categories."
+        )
 
 
 def levels_of(categories: Sequence[np.ndarray]) -> Levels:

@@ -1,10 +1,11 @@
 """What the Poisson, Bernoulli and binomial mixtures share."""
 
+import math
 from typing import Any, ClassVar
 
 import numpy as np
 
-from fastem.estimators.discrete import DiscreteMixtureBase
+from fastem.estimators.discrete import COLUMNS_ENOUGH, DiscreteMixtureBase
 from fastem.estimators.discrete_attributes import as_means
 from fastem.estimators.mixture.state import Calibration, GivenStart, ReferenceEStep
 from fastem.families.counts import CountFamily
@@ -22,6 +23,11 @@ class CountMixtureBase(DiscreteMixtureBase):
     def _n_trials(self) -> int | None:
         """The trials of every cell, or None if each row brings its own."""
         return 1
+
+    def _n_cells(self) -> float:
+        if not self._FAMILY.bounded or (n_trials := self._n_trials()) is None:
+            return super()._n_cells()
+        return math.prod([int(n_trials) + 1] * min(self.n_features_in_, COLUMNS_ENOUGH))
 
     def _count_family(self, k: int, d: int, **options: Any) -> CountFamily:
         return self._FAMILY(n_components=k, n_columns=d, n_trials=self._n_trials(), **options)

@@ -1,5 +1,6 @@
 """The hidden Markov models of counts and of categories."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -138,6 +139,9 @@ class CategoricalHMM(HMMEstimator):
         self.warm_start = warm_start
         self.verbose = verbose
         self.n_jobs = n_jobs
+
+    def _doubts(self) -> Iterator[str]:
+        return levels.doubts(self)
 
     def _as_given(self, rows: np.ndarray) -> np.ndarray:
         return levels.decode(rows, levels.fitted_categories(self, rows.shape[1]))

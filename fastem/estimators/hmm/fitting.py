@@ -12,7 +12,9 @@ from fastem.engine.stopping import resolution
 from fastem.estimators import arguments, inputs
 from fastem.estimators.base import Callback
 from fastem.estimators.hmm.state import CHAIN_NAMES, HMMState, lengths_in
+from fastem.estimators.memory import Need
 from fastem.families.survey import Survey
+from fastem.kernels.markov import lattice_width
 from fastem.models.hmm.explorer import HMMExplorer
 from fastem.models.hmm.model import HiddenMarkov, HMMParameters
 from fastem.models.mixture import Mixture, MixtureParameters
@@ -63,7 +65,10 @@ class Fitting(HMMState):
         emissions = self._emissions()
         source = self._sequences(emissions, X, lengths, reset=not warm)
         emissions._check_size(source)
+        self._check_memory(emissions._need(source, missing=False), *self._chain_needs(source))
         found = emissions._survey(source)
+        if found.missing:
+            self._check_memory(emissions._need(source, missing=True), *self._chain_needs(source))
         family_with = functools.partial(
             emissions._family, emissions._calibrate(source, found), found.missing
         )
@@ -93,6 +98,17 @@ class Fitting(HMMState):
             states, statistics = run.params.states, run.point.statistics.states
             self._note_flaws(run, run.model.mixture, states, statistics)  # type: ignore[attr-defined]
         return run
+
+    def _chain_needs(self, source: Sequences) -> tuple[Need, Need]:
+        k, longest = int(self.n_components), int(np.diff(source.bounds).max())
+        chain = f"a chain of {k:,} × {k:,} transitions"
+        lattice = f"{k:,} states on a sequence of {longest:,} steps"
+        return (
+            Need(self._bytes_per_parameter() * k * k, chain, "Use fewer states."),
+            Need(
+                8 * lattice_width(k) * longest, lattice, "Use fewer states, or split it by lengths."
+            ),
+        )
 
     def _resumed(self, emissions: Any, source: Sequences) -> HMMParameters:
         model, params = self._import(emissions, whole=True)

@@ -75,8 +75,11 @@ class Fitting(MixtureState):
 
     def _fit_source(self, source: Source, warm: bool, callback: Callback | None = None) -> Run:
         self._check_size(source)
+        self._check_memory(self._need(source, missing=False))
         source = source.pinned()
         precision, found = inputs.check_weights(source), self._survey(source)
+        if found.missing:
+            self._check_memory(self._need(source, missing=True))
         calibration, fixed = self._calibrate(source, found), self._fixed_names()
         model = self._model(self._family(calibration, found.missing, fixed), precision, fixed)
         rng = arguments.lazy_random(self.random_state)

@@ -11,6 +11,7 @@ from fastem.engine import online
 from fastem.estimators import arguments, edits, inputs
 from fastem.estimators.arguments import is_auto
 from fastem.estimators.components import ComponentEstimator
+from fastem.estimators.memory import Need
 from fastem.families.base import FLOAT32, FLOAT64, Family, check_cells
 from fastem.families.survey import Survey, digest, refuse_missing, survey
 from fastem.models.mixture import (
@@ -94,6 +95,11 @@ class MixtureState(ComponentEstimator, abc.ABC):
     def _support(self, source: Source) -> Family | None:
         """A family to check the rows with before a fit, if some finite values are invalid."""
         return None
+
+    def _need(self, source: Source, missing: bool) -> Need:
+        """The memory that the components take in a fit."""
+        n_values = int(self.n_components) * source.n_columns
+        return self._components_need(n_values, source, "Use fewer components or columns.")
 
     def _survey(self, source: Source) -> Survey:
         if (family := self._support(source)) is not None:
