@@ -1,11 +1,12 @@
 """The Bayesian Gaussian mixture."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import sklearn.mixture
 
-from fastem.estimators import arguments, gaussian_attributes
+from fastem.estimators import arguments, edits, gaussian_attributes
 from fastem.estimators.base import public
 from fastem.estimators.gaussian_base import GaussianMixtureBase
 from fastem.estimators.mixture.state import Calibration, GivenStart
@@ -19,6 +20,7 @@ from fastem.models.variational import Dirichlet, Posterior, StickBreaking, Varia
 from fastem.sources import Source
 
 _SHARES: dict[str, Any] = {"dirichlet_process": StickBreaking, "dirichlet_distribution": Dirichlet}
+_SHARE_FORMS = ("weights_", "weight_concentration_")
 
 
 @public
@@ -126,6 +128,32 @@ covariance_prior_
         self.fixed = fixed
         self.n_jobs = n_jobs
 
+    def to_sklearn(self) -> sklearn.mixture.BayesianGaussianMixture:
+        """A plain scikit-learn mixture with the same `predict` and `predict_proba`.
+
+        Warns
+        -----
+        UserWarning
+            Always, because scikit-learn's `score_samples` is not a normalised density.
+        """
+        priors = ("weight_concentration", "mean_precision", "mean", "degrees_of_freedom")
+        names = (f"{name}_prior_" for name in (*priors, "covariance"))
+        result = self._as_plain(
+            sklearn.mixture.BayesianGaussianMixture,
+            *names,
+            "mean_precision_",
+            "degrees_of_freedom_",
+        )
+        shares = self._for_assignment(self._import()[1]).shares
+        result.weight_concentration_ = _concentration(shares)
+        warnings.warn(
+            "scikit-learn's score and score_samples will differ: they give an expected log-density"
+            " that is not normalised. Its predict and predict_proba are the same. For the same"
+            " scores, convert marginal(range(n_features_in_)), which is a GaussianMixture.",
+            stacklevel=2,
+        )
+        return result
+
     def _check_arguments(self) -> None:
         super()._check_arguments()
         kind = self.weight_concentration_prior_type
@@ -191,18 +219,29 @@ covariance_prior_
         return source.total_weight
 
     def _export(self, params: Any, model: Mixture, dtype: np.dtype) -> None:
-        super()._export(params, model, dtype)
-        shares = tuple(params.shares)
-        self.weight_concentration_ = shares if len(shares) > 1 else shares[0]
+        self.weight_concentration_ = _concentration(params.shares)
         self.mean_precision_ = params.mean_precision
         self.degrees_of_freedom_ = params.dof.item() if self._structure().is_tied else params.dof
+        super()._export(params, model, dtype)
+
+    def _parameter_names(self) -> tuple[str, ...]:
+        return *super()._parameter_names(), "weight_concentration_"
+
+    def _shares(self) -> Dirichlet | StickBreaking:
+        kind = _SHARES[self.weight_concentration_prior_type]
+        return kind(*np.reshape(self.weight_concentration_, (len(kind._fields), -1)))
+
+    def _weights(self) -> np.ndarray:
+        """Of the weights and their posterior, one that was left alone follows the other."""
+        if edits.changed(self, _SHARE_FORMS).keys() == {"weight_concentration_"}:
+            return self._shares().mean()
+        return super()._weights()
 
     def _for_assignment(self, params: Any) -> Posterior:
-        kind, concentration = (
-            _SHARES[self.weight_concentration_prior_type],
-            self.weight_concentration_,
-        )
-        shares = kind(*np.reshape(concentration, (len(kind._fields), len(params.weights))))
+        shares = self._shares()
+        if edits.changed(self, _SHARE_FORMS).keys() == {"weights_"}:
+            n_rows = np.sum(np.asarray(self.mean_precision_) - self.mean_precision_prior_)
+            shares = shares.given(self.weight_concentration_prior_, n_rows * params.weights)
         return Posterior.of(
             params.components,
             shares,
@@ -212,3 +251,9 @@ covariance_prior_
 
     def _resumed(self, model: Mixture, source: Source) -> Any:
         return self._for_assignment(super()._resumed(model, source))
+
+
+def _concentration(shares: Dirichlet | StickBreaking) -> Any:
+    """A copy in scikit-learn's form."""
+    parts = tuple(map(np.array, shares))
+    return parts if len(parts) > 1 else parts[0]

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastem.engine.run import Run
-from fastem.estimators import arguments
+from fastem.estimators import arguments, memory
 from fastem.estimators.arguments import is_auto
 from fastem.estimators.base import Callback, CollapseWarning, public
 from fastem.estimators.factor_base import FittedFactors
@@ -90,26 +90,28 @@ class _FactorEstimator(FittedFactors):
     def _check_arguments(self) -> None:
         super()._check_arguments()
         if self.n_components is not None:
-            arguments.check_integer("n_components", self.n_components, 1)
+            arguments.check_integer("n_components", self.n_components, 0)
         if self.rotation is not None:
             arguments.check_choice("rotation", self.rotation, ROTATIONS)
         arguments.check_choice("svd_method", self.svd_method, ("lapack", "randomized"))
         arguments.check_integer("iterated_power", self.iterated_power, 0)
 
     def _problem(self, source: Source) -> Problem:
-        d, q = source.n_columns, int(self.n_components or source.n_columns)
+        d = source.n_columns
+        q = d if self.n_components is None else int(self.n_components)
         if source.n_rows < 2:
             raise ValueError("Found X with 1 sample, while a minimum of 2 is required.")
         if q > d:
             raise FitError(
                 f"The 'n_components' parameter must be at most n_features = {d}. Got {q} instead."
             )
-        size, advice = f"{q:,} factors to {d:,} columns", "Set a smaller n_components."
-        arguments.check_memory(8.0 * _COPIES_IN_A_FIT * d * q, size, advice)
+        size, advice = f"{q:,} factors on {d:,} columns", "Set a smaller n_components."
+        memory.check(self, memory.Need(8.0 * _COPIES_IN_A_FIT * d * q, size, advice))
         names = getattr(self, "feature_names_in_", None)
         problem = Problem.of(source, q, self._SHARED_NOISE, self.iterated_power, names)
         if problem.missing:
-            arguments.check_memory(8.0 * _COPIES_OF_SUMS * d * q * q, f"{size} with NaN", advice)
+            n_bytes = 8.0 * _COPIES_OF_SUMS * d * q * q
+            memory.check(self, memory.Need(n_bytes, f"{size} with NaN", advice))
         return problem
 
     def _fit_source(self, source: Source, start: Any, callback: Callback | None) -> Run:
@@ -184,7 +186,8 @@ class FactorAnalysis(_FactorEstimator):
     Parameters
     ----------
     n_components : int, optional
-        The number of factors. By default as many as there are columns.
+        The number of factors. By default as many as there are columns. With 0, the columns are
+        independent.
     tol : float or "auto", default="auto"
         A number stops at the first iteration that adds less to the total log-likelihood, as in
         scikit-learn. "auto" stops when next to nothing remains to be gained.

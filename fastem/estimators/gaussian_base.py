@@ -1,6 +1,7 @@
 """What the maximum-likelihood and the Bayesian Gaussian mixture share."""
 
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -8,10 +9,12 @@ import numpy as np
 
 from fastem import reference
 from fastem.engine import online
-from fastem.estimators import arguments, gaussian_attributes, inputs
+from fastem.estimators import arguments, conversion, edits, gaussian_attributes, hooks, inputs
 from fastem.estimators.arguments import is_auto
+from fastem.estimators.memory import Need
 from fastem.estimators.mixture.scoring import DensityMixture
 from fastem.estimators.mixture.state import Calibration, ReferenceEStep
+from fastem.families.base import FLOAT32, FLOAT64
 from fastem.families.gaussian.family import GaussianFamily
 from fastem.families.gaussian.floor import Floor, Ridge, column_floors
 from fastem.families.gaussian.moments import Moments
@@ -26,6 +29,7 @@ class GaussianMixtureBase(DensityMixture):
     _COVARIANCE_TYPES: ClassVar[tuple[str, ...]] = tuple(STRUCTURES)
     _PARAMETERS = ("weights_", "means_", "precisions_cholesky_")
     _DERIVED = (*DensityMixture._DERIVED, "covariances_", "precisions_")
+    _UNUSED_HOOKS = hooks.SKLEARN_MIXTURE
 
     covariance_type: str
     reg_covar: float | str
@@ -35,6 +39,9 @@ class GaussianMixtureBase(DensityMixture):
     def _structure(self) -> Structure:
         arguments.check_choice("covariance_type", self.covariance_type, self._COVARIANCE_TYPES)
         return STRUCTURES[self.covariance_type]
+
+    def _parameter_names(self) -> tuple[str, ...]:
+        return "weights_", "means_", *edits.SPREADS
 
     def _shared_names(self) -> tuple[str, ...]:
         spreads = ("covariances", "precisions", "precisions_cholesky", "degrees_of_freedom")
@@ -47,15 +54,18 @@ class GaussianMixtureBase(DensityMixture):
         arguments.check_choice("init_params", self.init_params, starts.METHODS)
         arguments.check_integer("verbose_interval", self.verbose_interval, 1)
 
-    def _check_size(self, source: Source) -> None:
-        super()._check_size(source)
-        gaussian_attributes.check_size(self._structure(), self.n_components, source.n_columns)
+    def _need(self, source: Source, missing: bool) -> Need:
+        structure, k, d = self._structure(), int(self.n_components), source.n_columns
+        n_cells = math.prod(structure.inner_shape(k, d))
+        advice = "Use covariance_type='diag', fewer components, or reduce the columns first."
+        if not structure.has_matrices:
+            advice = "Use fewer components or columns."
+        need = self._components_need(n_cells + k * d, source, advice)
+        if structure.is_tied and missing:  # it is swept as k copies
+            return need._replace(n_bytes=need.n_bytes + 24 * k * n_cells)
+        return need
 
     def _calibrate(self, source: Source, found: Survey) -> Calibration:
-        if found.missing:
-            gaussian_attributes.check_size(
-                self._structure(), self.n_components, source.n_columns, True
-            )
         floors = column_floors(found, self.n_components) if is_auto(self.reg_covar) else None
         return {"means": found.means, "variances": found.variances, "floors": floors}
 
@@ -143,6 +153,8 @@ class GaussianMixtureBase(DensityMixture):
     def conditional(self, columns: Any, values: Any = None) -> Any:
         """The mixture of the other columns given the values of some, as a `GaussianMixture`.
 
+        Each result has a seed of its own, which follows from this model's.
+
         Parameters
         ----------
         columns : sequence of int or str, or a mapping from those to values
@@ -157,20 +169,35 @@ class GaussianMixtureBase(DensityMixture):
         if not len(kept):
             raise ValueError("columns should leave at least one column to be described.")
         values = arguments.as_floats(np.atleast_1d(values), given.shape, "values")
-        return self._derived(conditioning.conditional(params, given, values, kept), kept)
+        return self._derived(conditioning.conditional(params, given, values, kept), kept, values)
 
-    def _derived(self, params: Any, kept: np.ndarray) -> Any:
+    def _as_plain(self, cls: Any, *more: str) -> Any:
+        """scikit-learn's ``cls``, with all forms of the parameters as this model reads them."""
+        structure, params = self._structure(), self._import(whole=True)[1]
+        name = "spherical" if structure.is_spherical else "diag"
+        if structure.has_matrices:
+            name = "tied" if structure.is_tied else "full"
+        k, d = params.components.means.shape
+        reports = "converged_", "lower_bound_", "lower_bounds_", *more
+        result = conversion.plain(cls, self, reports, n_components=k, covariance_type=name)
+        dtype = FLOAT32 if self._is_float32() else FLOAT64
+        gaussian_attributes.export(result, params.components, structure, dtype)
+        result.weights_, result.n_features_in_ = params.weights.astype(dtype), d
+        return result
+
+    def _derived(self, params: Any, kept: np.ndarray, *values: np.ndarray) -> Any:
         from fastem import GaussianMixture
 
         structure, name = self._structure(), self.covariance_type
         if not structure.is_direct:  # a share of the columns has no common volume or shape
             name = "full" if structure.has_matrices else "diag"
         weights, (means, covariances, *_), _ = params
-        dtype = np.float32 if self._is_float32() else np.float64
+        dtype = FLOAT32 if self._is_float32() else FLOAT64
+        seed = self._next_seed(kept, *values)
         derived = GaussianMixture(
-            len(weights), covariance_type=name, random_state=self.random_state, n_jobs=self.n_jobs
+            len(weights), covariance_type=name, random_state=seed, n_jobs=self.n_jobs
         )
-        derived._adopt(weights, Gaussians.from_covariances(means, covariances), np.dtype(dtype))
+        derived._adopt(weights, Gaussians.from_covariances(means, covariances), dtype)
         if hasattr(self, "feature_names_in_"):
             derived.feature_names_in_ = self.feature_names_in_[kept]
         return derived

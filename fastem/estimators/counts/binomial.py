@@ -107,7 +107,9 @@ class BinomialMixture(CountMixtureBase):
         -------
         self
         """
-        return self._fit(X, y, sample_weight, callback, init_labels=init_labels, trials=trials)
+        return self._fit_in_draft(
+            X, y, sample_weight, callback, init_labels=init_labels, trials=trials
+        )
 
     def partial_fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, trials: Any = None
@@ -125,7 +127,11 @@ class BinomialMixture(CountMixtureBase):
         **options: Any,
     ) -> Any:
         """`fit`, then `predict` on the same rows."""
-        return super().fit_predict(_with_trials(X, trials), y, sample_weight, **options)
+        if trials is None:
+            return super().fit_predict(X, y, sample_weight, **options)
+        return self._fit_as_given(X, y, sample_weight, trials=trials, **options).predict(
+            X, trials=trials
+        )
 
     def predict(self, X: Any, *, trials: Any = None) -> Any:
         """The likeliest component of each row, of shape (n_samples,)."""
@@ -157,12 +163,16 @@ class BinomialMixture(CountMixtureBase):
         """The integrated completed likelihood: `bic`, plus a cost for rows of unclear label."""
         return super().icl(_with_trials(X, trials), sample_weight)
 
-    def sample(self, n_samples: int = 1, *, trials: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        """Draw rows under ``random_state``: sorted by component, unless ``trials`` is given.
+    def sample(
+        self, n_samples: int = 1, random_state: Any = None, *, trials: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw rows: sorted by component, unless ``trials`` is given.
 
         Parameters
         ----------
         n_samples : int, default=1
+        random_state : int, RandomState or Generator, optional
+            By default the estimator's own.
         trials : int or array-like of shape (n_samples,), unless ``n_trials`` is set
 
         Returns
@@ -173,12 +183,12 @@ class BinomialMixture(CountMixtureBase):
         self._check_fitted()
         self._check_trials_given(trials)
         if trials is None:
-            return super().sample(n_samples)
-        arguments.check_integer("n_samples", n_samples, 1)
+            return super().sample(n_samples, random_state)
+        n_samples = arguments.as_count("n_samples", n_samples)
         family, params = self._import(whole=True)
         rows = inputs.make_source(np.zeros((n_samples, 1), bool), trials=trials).whole()
         self._count_family(1, 1).check(rows)
-        return _draw(family, params, rows.columns["trials"], arguments.as_random(self.random_state))
+        return _draw(family, params, rows.columns["trials"], self._random(random_state))
 
     def _n_trials(self) -> int | None:
         if self.n_trials is not None:

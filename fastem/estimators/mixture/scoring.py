@@ -1,6 +1,6 @@
 """Scores, labels, draws and criteria of a fitted mixture."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,7 +18,13 @@ _FEW_ROWS = 1024
 class DensityMixture(Streaming, Summarising):
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> Any:
         """`fit`, then `predict` on the same rows."""
-        return self.fit(X, y, sample_weight, **options).predict(X)
+        return self._fit_as_given(X, y, sample_weight, **options).predict(X)
+
+    def _fit_as_given(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Self:
+        """A subclass's `fit` may take no weights."""
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        self.fit(X, y, **weights, **options)
+        return self
 
     def predict(self, X: Any) -> Any:
         """The likeliest component of each row, of shape (n_samples,)."""
@@ -47,20 +53,23 @@ class DensityMixture(Streaming, Summarising):
                 return float(scores.mean())
         return total / weight
 
-    def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Draw rows, sorted by component, under ``random_state``.
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """Draw rows, sorted by component.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+        random_state : int, RandomState or Generator, optional
+            By default the estimator's own, so that a seed gives the same rows at each call.
 
         Returns
         -------
         X : ndarray of shape (n_samples, n_features)
         labels : ndarray of shape (n_samples,)
         """
-        self._check_fitted()
-        if not (isinstance(n_samples, int | np.integer) and n_samples >= 1):
-            raise ValueError(f"Invalid value for 'n_samples': {n_samples!r}. Draw at least one.")
         family, params = self._import(whole=True)
-        key = draw_key(arguments.as_random(self.random_state))
-        return draw_rows(family, params, n_samples, np.random.default_rng(key))  # the faster kind
+        rng = np.random.default_rng(draw_key(self._random(random_state)))  # the faster kind
+        return draw_rows(family, params, arguments.as_count("n_samples", n_samples), rng)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
