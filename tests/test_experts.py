@@ -245,13 +245,26 @@ def test_partial_fit_and_pickling(gate):
     assert model.log_likelihood(X, y) / len(y) > best - 6e-3
 
 
-def test_a_stream_outlives_a_batch_of_outlying_inputs():
-    X, y, _, start = lines()
+@pytest.mark.filterwarnings("ignore::fastem.StreamWarning")
+@pytest.mark.parametrize(("seed", "outlying"), [(0, 50), (1, 50), (2, 1000), (4, 10)])
+def test_a_stream_outlives_a_batch_of_outlying_inputs(seed, outlying):
+    X, y, _, start = lines(seed=seed)
     model = MixtureOfExperts(**start).fit(X, y)
-    before = model.gate_probabilities(X)
-    for scale in (50, 1):
+    before = model.gate_probabilities(X).argmax(axis=1)
+    for scale in (outlying, *[1] * 10):
         assert np.abs(model.partial_fit(scale * X, scale * y).gate_coef_).max() < 30
-    assert np.mean(model.gate_probabilities(X).argmax(axis=1) == before.argmax(axis=1)) > 0.8
+        assert np.mean(model.gate_probabilities(X).argmax(axis=1) == before) > 0.96
+
+
+def test_one_far_input_does_not_freeze_a_streamed_gate():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=15_000)
+    x[700] = 1e5
+    y = np.where(rng.random(len(x)) < special.expit(3 * x), 3 + 2 * x, -x) + rng.normal(size=len(x))
+    model = MixtureOfExperts(2, coef_init=[[-1], [2]], intercept_init=[0, 3], sigmas_init=[1, 1])
+    for rows in np.split(np.arange(len(x)), 30):
+        model.partial_fit(x[rows, None], y[rows])
+    assert model.gate_coef_[1, 1] == pytest.approx(3, abs=0.4)
 
 
 def test_a_fixed_gate_takes_no_newton_step(monkeypatch):

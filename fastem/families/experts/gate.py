@@ -121,6 +121,10 @@ class GatedFamily(ExpertFamily):
             raise FitError("The gate's curvature is not positive definite. Rescale X.")
         newton = values.by_inverse(factors, gradient)[0]
         length = self._length(newton, curvature, everywhere)
+        if everywhere is not None:
+            # The blend is kept for later steps, which would go the rest of the way. So it gets the
+            # curvature under which this step is all of Newton's.
+            curvature = curvature / length
         return GatedRegressions(*fits, before + length * newton, before, gradient, curvature)
 
     def _length(
@@ -129,7 +133,8 @@ class GatedFamily(ExpertFamily):
         """If logits move apart by R, the curvature grows by at most exp(R). This allows for that.
 
         R is measured on the rows that two experts contest, so a far row that is decided has no say.
-        In a stream no objective checks a long step, so that is measured on ``everywhere``, E[u·uᵀ].
+        In a stream no objective checks a long step, so it is cut to an R of 1 on those rows and on
+        all, whose E[u·uᵀ] is ``everywhere``.
         """
         k, width = self.n_components, self.n_columns + 1
         moves = np.vstack([np.zeros(width), newton.reshape(k - 1, width)])
@@ -138,13 +143,15 @@ class GatedFamily(ExpertFamily):
         pairs = np.concatenate([blocks.sum(axis=1, keepdims=True), -blocks], axis=1)
         apart = moves[1:, None] - moves
         squares = np.einsum("cei,ceij,cej->ce", apart, pairs, apart)
-        squares = np.abs(squares) / (np.abs(pairs[:, :, 0, 0]) + _RIDGE)
+        squares = np.abs(squares) / np.maximum(np.abs(pairs[:, :, 0, 0]), _RIDGE)
         reach = math.sqrt(squares.max())
-        if reach > 1 and everywhere is not None:
-            reach = max(
-                reach, math.sqrt(np.einsum("cei,ij,cej->ce", apart, everywhere, apart).max())
-            )
-        return 1.0 if reach <= 1 else (math.log1p(reach) + 1 - math.log(2)) / reach
+        if reach <= 1:
+            return 1.0
+        if everywhere is None:
+            return (math.log1p(reach) + 1 - math.log(2)) / reach
+        return 1 / max(
+            reach, math.sqrt(np.einsum("cei,ij,cej->ce", apart, everywhere, apart).max())
+        )
 
     def _ridge(self, curvature: np.ndarray) -> np.ndarray:
         least = np.tile(np.r_[_RIDGE, self.frame.floors[:-1]], self.n_components - 1)
