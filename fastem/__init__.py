@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from fastem.exceptions import InformationWarning as InformationWarning
     from fastem.exceptions import ObjectiveFellError as ObjectiveFellError
     from fastem.exceptions import SelectionWarning as SelectionWarning
+    from fastem.exceptions import StreamWarning as StreamWarning
     from fastem.inference.selection import select as select
 
 __version__ = "0.1.0"
@@ -52,6 +53,7 @@ _HOMES = {
     "PoissonHMM": "estimators.hmm",
     "PoissonMixture": "estimators.counts",
     "SelectionWarning": "exceptions",
+    "StreamWarning": "exceptions",
     "align": "estimators.alignment",
     "em": "estimators.custom",
     "select": "inference.selection",

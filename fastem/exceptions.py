@@ -51,3 +51,7 @@ class InformationWarning(UserWarning):
 
 class SelectionWarning(UserWarning):
     """The candidates that `select` tried may not include a good model."""
+
+
+class StreamWarning(UserWarning):
+    """The batches given to `partial_fit` are not fair samples of one population."""

@@ -18,12 +18,13 @@ from fastem.families.censored.family import (
     Exponentials,
 )
 from fastem.families.censored.observation import Observation
-from fastem.families.gaussian.floor import Floor, column_floors
+from fastem.families.gaussian.floor import Floor, Spread, column_floors
 from fastem.families.gaussian.moments import Moments
 from fastem.families.gaussian.structures import STRUCTURES
 from fastem.families.gaussian.values import Gaussians
 from fastem.families.survey import Survey
 from fastem.kernels.censored import LARGEST_END
+from fastem.models.floors import remeasured
 from fastem.models.mixture import Mixture, MixtureParameters
 from fastem.models.truncated import through_truncation
 from fastem.reference import censored as reference
@@ -241,6 +242,14 @@ class CensoredMixture(DensityMixture, Criteria):
     def _calibrate(self, source: Source, found: Survey) -> Calibration:
         floors = column_floors(found, self.n_components)
         return {"means": found.means, "variances": found.variances, "floors": floors}
+
+    def _floors(self, calibration: Calibration, known: Any, rows: Batch) -> np.ndarray:
+        counts, moments = known
+        if self.distribution == "exponential":  # whose standard deviation is its mean
+            moments = Moments(moments.means[:, None], moments.means[:, None] ** 2)
+        points = self._observation().points(rows)[:, :1]
+        spread = Spread(counts, moments)
+        return remeasured(calibration["floors"], spread, calibration["means"], points)
 
     def _family(self, calibration: Calibration, missing: bool, fixed: frozenset[str]) -> Censored:
         family: Any = self._bare_family(self.n_components, fixed)

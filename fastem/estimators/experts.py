@@ -113,7 +113,7 @@ class MixtureOfExperts(RegressorMixin, ExpertsState, Uncertainty):
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Learn from one more batch of rows by online EM. The first batch is fitted in full."""
-        return super().partial_fit(X, y, sample_weight)
+        return self._partial_fit(X, y, sample_weight)
 
     def predict(self, X: Any) -> Any:
         """The conditional mean of y, of shape (n_samples,)."""

@@ -12,7 +12,7 @@ from fastem.families.experts.family import ExpertFamily, refuse_bad_responses
 from fastem.families.experts.gate import GatedFamily
 from fastem.families.experts.values import Experts, Frame
 from fastem.families.survey import Survey
-from fastem.models.experts.frame import measure
+from fastem.models.experts.frame import floors_after, measure
 from fastem.models.experts.model import GatedMixture
 from fastem.models.experts.prediction import from_inputs
 from fastem.models.experts.starts import ExpertStarts
@@ -80,6 +80,9 @@ class ExpertsState(Streaming):
 
     def _calibrate(self, source: Source, found: Survey) -> Calibration:
         return measure(found, self.n_components)._asdict()
+
+    def _floors(self, calibration: Calibration, known: Any, rows: Batch) -> np.ndarray:
+        return floors_after(Frame.of(calibration), known.counts, known.averages, rows)
 
     def _family(self, calibration: Calibration, missing: bool, fixed: frozenset[str]) -> Any:
         return self._family_of(self.n_components, Frame.of(calibration), fixed)

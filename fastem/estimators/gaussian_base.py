@@ -13,12 +13,13 @@ from fastem.estimators.arguments import is_auto
 from fastem.estimators.mixture.scoring import DensityMixture
 from fastem.estimators.mixture.state import Calibration, ReferenceEStep
 from fastem.families.gaussian.family import GaussianFamily
-from fastem.families.gaussian.floor import Floor, Ridge, column_floors
+from fastem.families.gaussian.floor import Floor, Ridge, Spread, column_floors
 from fastem.families.gaussian.moments import Moments
 from fastem.families.gaussian.structures import STRUCTURES, Structure
 from fastem.families.gaussian.values import Gaussians, as_matrices
 from fastem.families.survey import Survey
 from fastem.models import conditioning, gaussian_online, starts
+from fastem.models.floors import remeasured
 from fastem.sources import Batch, Source
 
 
@@ -88,6 +89,12 @@ class GaussianMixtureBase(DensityMixture):
 
     def _implied(self, model: Any, params: Any, like: Source) -> Moments:
         return gaussian_online.implied_moments(model.family, params.components)
+
+    def _floors(self, calibration: Calibration, known: Any, rows: Batch) -> np.ndarray:
+        return remeasured(calibration["floors"], Spread(*known), calibration["means"], rows.X)
+
+    def _widened(self, memory: online.Memory, columns: np.ndarray, rows: Batch) -> online.Memory:
+        return gaussian_online.widened(memory, columns, rows.X)
 
     def _revived(self, memory: online.Memory) -> online.Memory:
         return gaussian_online.revived(memory)

@@ -41,3 +41,17 @@ def revived(memory: Memory) -> Memory:
         return MixtureStatistics(counts, Moments(means, covariances))
 
     return memory._replace(statistics=split(memory.statistics), recent=split(memory.recent))
+
+
+def widened(memory: Memory, columns: np.ndarray, rows: np.ndarray) -> Memory:
+    """In these columns, each component steers by no less than the spread of the new rows.
+
+    Left on a floor, the first component to get a row that varies would take all such rows.
+    """
+    counts, (means, covariances) = memory.recent
+    covariances = covariances.copy()
+    for j in columns.tolist():
+        least = np.nanmean(np.square(rows[:, j, None] - means[:, j]).min(axis=1))
+        cells = (slice(None), *[j] * (covariances.ndim - 1))
+        covariances[cells] = np.maximum(covariances[cells], least)
+    return memory._replace(recent=MixtureStatistics(counts, Moments(means, covariances)))

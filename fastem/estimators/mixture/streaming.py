@@ -1,5 +1,6 @@
 """`partial_fit`, for every mixture."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -8,9 +9,11 @@ from fastem.engine import online
 from fastem.estimators import inputs
 from fastem.estimators.mixture.fitting import Fitting
 from fastem.estimators.mixture.state import Calibration
+from fastem.exceptions import StreamWarning
 from fastem.families.base import FLOAT32, FLOAT64, Family, check_cells
+from fastem.inference import fairness
 from fastem.models.mixture import Mixture, MixtureParameters, MixtureStatistics, draw_rows
-from fastem.sources import ArraySource, Source
+from fastem.sources import ArraySource, Batch, Source
 
 _STAND_IN_CELLS = 2**21  # drawn from a model whose statistics are unknown
 
@@ -22,6 +25,7 @@ class Streaming(Fitting):
         An unfitted model goes on from a given start, or else finds one by fitting the first batch.
         Later batches may have any size, and a large one is taken in several shuffled steps.
         Earlier rows fade, so each stretch of the stream should be a fair sample of the whole.
+        The first one that clearly is not gives a `StreamWarning`.
 
         Parameters
         ----------
@@ -39,11 +43,33 @@ class Streaming(Fitting):
         with self._draft() as draft:
             started = hasattr(self, self._FITTED)
             source = draft._source(X, y, sample_weight, reset=not started, **columns)
+            source, known = source.pinned(), getattr(self, "_memory", {})
+            rows = fairness.glimpse(source, int(known.get("n_rows", 0)))
             if started:
-                draft._absorb(source.pinned())
+                draft._absorb(source, rows)
             else:
                 draft._begin(source)
+            if getattr(draft, "_memory", known) is not known:  # something was observed
+                draft._watch(known.get("watch") if started else None, rows)
         return self
+
+    def _watch(self, stored: list[Any] | None, rows: Batch) -> None:
+        """Warn, once in a stream, if its latest rows are unlike the earlier ones."""
+        watch = fairness.Watch(*stored) if stored else fairness.Watch.of(rows)
+        if stored and watch.shifted is None and (watch := watch.after(rows)).shifted is not None:
+            names = dict(enumerate(getattr(self, "feature_names_in_", ())))
+            j = watch.shifted
+            column = f"column {names.get(j, j)!r}" if j < rows.X.shape[1] else "y"
+            warnings.warn(
+                f"The latest rows differ from the earlier ones in {column}, far beyond chance: the"
+                " stream is sorted, or it drifts. partial_fit forgets earlier rows, and will lose"
+                " the clusters that no longer arrive. Shuffle the rows across batches, or give them"
+                " all to fit, which takes data on disk in any order. If the model should follow"
+                " the change, ignore this warning.",
+                StreamWarning,
+                stacklevel=4,
+            )
+        self._memory["watch"] = list(watch)
 
     def _begin(self, source: Source) -> None:
         """A given start gets one epoch: converging on few rows would trap it in their noise."""
@@ -58,7 +84,7 @@ class Streaming(Fitting):
         names = {name for name in vars(self) if name.endswith("_init")} - {"n_init", "weights_init"}
         return any(getattr(self, name) is not None for name in names)
 
-    def _absorb(self, source: Source) -> None:
+    def _absorb(self, source: Source, rows: Batch) -> None:
         precision, fixed = inputs.check_weights(source), self._fixed_names()
         family, params = self._import(whole=True)
         self._check_width(family, source)
@@ -71,6 +97,11 @@ class Streaming(Fitting):
             memory = self._implied_memory(memory, model, params, source)
         if searched and self._may_repair() and not (fixed or self._has_start()):
             memory = self._revived(memory)
+        if (floors := calibration.get("floors")) is not None:
+            calibration["floors"] = self._floors(calibration, memory.recent, rows)
+            if len(changed := np.flatnonzero(calibration["floors"] != floors)):
+                memory = self._widened(memory, changed, rows)
+                model = self._model(self._family(calibration, missing, fixed), precision, fixed)
 
         unit = online.batch_rows(model.n_parameters)
         learner = online.Learner(model, model.m_step(memory.recent, resumed), memory, unit)
@@ -107,6 +138,14 @@ class Streaming(Fitting):
         even = MixtureParameters.of(np.full(k, 1 / k), params.components)  # rare ones get rows too
         n_rows = max(online.batch_rows(model.n_parameters), _STAND_IN_CELLS // like.n_columns)
         return Mixture(family).e_step(even, self._simulate(even, family, like, n_rows))[0].averages
+
+    def _floors(self, calibration: Calibration, known: MixtureStatistics, rows: Batch) -> Any:
+        """The calibration's floors, measured again on these rows where they are in the way."""
+        return calibration["floors"]
+
+    def _widened(self, memory: online.Memory, columns: np.ndarray, rows: Batch) -> online.Memory:
+        """The memory, ready for rows that vary in columns where earlier ones did not."""
+        return memory
 
     def _revived(self, memory: online.Memory) -> online.Memory:
         """The memory, with a fresh start for a component that has starved."""

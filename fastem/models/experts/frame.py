@@ -3,9 +3,11 @@
 import numpy as np
 
 from fastem.families.experts.family import survey_of_y
-from fastem.families.experts.values import Frame
-from fastem.families.gaussian.floor import column_floors
+from fastem.families.experts.values import Frame, Regressions, joint_moments
+from fastem.families.gaussian.floor import Spread, column_floors
+from fastem.families.gaussian.moments import Moments
 from fastem.families.survey import Survey
+from fastem.models.floors import remeasured
 from fastem.sources import Batch
 
 # Of a Gaussian's floor. A line can leave a residual far below the spread of y itself.
@@ -20,6 +22,14 @@ def measure(inputs: Survey, k: int) -> Frame:
     scales = np.sqrt(np.concatenate([found.variances for found in both]))
     floors = _RESIDUAL_FLOOR * np.concatenate([column_floors(found, k) for found in both])
     return Frame(origins, np.where(scales > 0, scales, 1.0), floors)
+
+
+def floors_after(frame: Frame, counts: np.ndarray, fits: Regressions, rows: Batch) -> np.ndarray:
+    """A stream's floors, measured again on new rows. That of y bounds the residual."""
+    means, covariances = joint_moments(fits)
+    covariances[:, -1, -1] = fits.variances
+    known, values = Spread(counts, Moments(means, covariances)), np.c_[rows.X, rows.columns["y"]]
+    return remeasured(frame.floors, known, frame.origins, values, _RESIDUAL_FLOOR)
 
 
 def _lower_median(sample: Batch) -> np.ndarray:
