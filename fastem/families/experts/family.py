@@ -112,7 +112,9 @@ class ExpertFamily(Family):
             squares, floors = (
                 np.full(len(counts), counts @ v / counts.sum()) for v in (squares, floors)
             )
-        sigmas, collapsed = np.sqrt(np.maximum(squares, floors)), squares <= floors
+        # The bound for rounding moves with the line. If it lifted a sigma, the step would lose.
+        held = np.clip(previous.sigmas**2, self.frame.floors[-1], floors)
+        sigmas, collapsed = np.sqrt(np.maximum(squares, held)), squares <= floors
         if "sigmas" in self.fixed:
             sigmas, collapsed = previous.sigmas, False
         elif collapsed.any():  # a constant y is no fault of the fit
