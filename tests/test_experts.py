@@ -267,6 +267,17 @@ def test_one_far_input_does_not_freeze_a_streamed_gate():
     assert model.gate_coef_[1, 1] == pytest.approx(3, abs=0.4)
 
 
+@each_gate
+@pytest.mark.filterwarnings("ignore::fastem.CollapseWarning")
+def test_no_step_loses_as_an_expert_collapses(gate):
+    X, y = np.random.default_rng(0).normal(size=(2, 300))
+    X[:2], y[:2] = [-1, 1], [400, 0]
+    start = {"coef_init": [[0], [-200]], "intercept_init": [0, 200], "sigmas_init": [1, 1e-5]}
+    model = MixtureOfExperts(2, **start, weights_init=[0.99, 0.01], gate=gate, tol=0, max_iter=20)
+    assert model.fit(X[:, None], y).collapsed_[1]
+    assert np.diff(model.lower_bounds_).min() > -1e-9
+
+
 def test_a_fixed_gate_takes_no_newton_step(monkeypatch):
     X, y, _, start = lines()
     model = MixtureOfExperts(**start, fixed=["gate_coef"])

@@ -35,7 +35,7 @@ class BayesianGaussianMixture(GaussianMixtureBase, sklearn.mixture.BayesianGauss
     covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
     tol : float or "auto", default="auto"
         A number stops when the total bound changes by less than that. ``"auto"`` stops when the
-        gain that remains is estimated to be under 1e-5 for each unit of weight.
+        gain that remains is too small for the data to resolve.
     weight_concentration_prior_type : {"dirichlet_process", "dirichlet_distribution"}
     weight_concentration_prior : float, optional
         By default ``1 / n_components``. Lower values favour fewer components.

@@ -33,7 +33,7 @@ class GaussianMixture(GaussianMixtureBase, Criteria, sklearn.mixture.GaussianMix
         ``"EII"`` to ``"VVV"``.
     tol : float or "auto", default="auto"
         A number stops EM when one step gains less than that in mean log-likelihood. ``"auto"``
-        stops when the gain that remains is estimated to be under 1e-5.
+        stops when the gain that remains in the total is too small for the data to resolve.
     reg_covar : float or "auto", default="auto"
         A number is added to every variance. ``"auto"`` is a floor for each column, in that
         column's units, which a sound fit never touches.

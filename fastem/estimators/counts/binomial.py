@@ -30,7 +30,7 @@ class BinomialMixture(CountMixtureBase):
     probs_init : array-like of shape (n_components, n_features), optional
     tol : float or "auto", default="auto"
         A number stops EM when one step gains less than that in mean log-likelihood. ``"auto"``
-        stops when the gain that remains is estimated to be under 1e-5.
+        stops when the gain that remains in the total is too small for the data to resolve.
     max_iter, n_init, algorithm, random_state, warm_start, verbose, n_jobs
         As for `GaussianMixture`.
     weights_init : array-like of shape (n_components,), optional

@@ -19,7 +19,7 @@ class GaussianHMM(HMMEstimator):
         ``"full"``, ``"tied"``, ``"diag"``, ``"spherical"``, or another of `GaussianMixture`'s.
     tol : float or "auto", default="auto"
         A number stops Baum-Welch when one pass gains less than that in log-likelihood per step.
-        ``"auto"`` stops when the gain that remains is estimated to be under 1e-5 per step.
+        ``"auto"`` stops when the gain that remains in total is too small for the data to resolve.
     reg_covar : float or "auto", default="auto"
         A number is added to every variance. ``"auto"`` is a floor that a sound fit never touches.
     max_iter : int, default=1000
