@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from fastem.exceptions import InformationWarning as InformationWarning
     from fastem.exceptions import ObjectiveFellError as ObjectiveFellError
     from fastem.exceptions import SelectionWarning as SelectionWarning
+    from fastem.exceptions import StreamWarning as StreamWarning
     from fastem.inference.selection import select as select
 
 __version__ = "0.1.0"
@@ -54,6 +55,7 @@ _HOMES = {
     "PoissonHMM": "estimators.hmm",
     "PoissonMixture": "estimators.counts",
     "SelectionWarning": "exceptions",
+    "StreamWarning": "exceptions",
     "align": "estimators.alignment",
     "em": "estimators.custom",
     "select": "inference.selection",
