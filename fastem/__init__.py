@@ -26,9 +26,11 @@ if TYPE_CHECKING:
     from fastem.estimators.priors import ConjugatePrior as ConjugatePrior
     from fastem.estimators.validation import validate as validate
     from fastem.estimators.warmup import warmup as warmup
+    from fastem.exceptions import IdentifiabilityWarning as IdentifiabilityWarning
     from fastem.exceptions import InformationWarning as InformationWarning
     from fastem.exceptions import ObjectiveFellError as ObjectiveFellError
     from fastem.exceptions import SelectionWarning as SelectionWarning
+    from fastem.exceptions import StreamWarning as StreamWarning
     from fastem.inference.selection import select as select
 
 __version__ = "0.1.0"
@@ -45,6 +47,7 @@ _HOMES = {
     "FactorAnalysis": "estimators.factor",
     "GaussianHMM": "estimators.hmm",
     "GaussianMixture": "estimators.gaussian",
+    "IdentifiabilityWarning": "exceptions",
     "InformationWarning": "exceptions",
     "MixtureOfExperts": "estimators.experts",
     "ObjectiveFellError": "exceptions",
@@ -52,6 +55,7 @@ _HOMES = {
     "PoissonHMM": "estimators.hmm",
     "PoissonMixture": "estimators.counts",
     "SelectionWarning": "exceptions",
+    "StreamWarning": "exceptions",
     "align": "estimators.alignment",
     "em": "estimators.custom",
     "select": "inference.selection",

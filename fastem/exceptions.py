@@ -45,9 +45,17 @@ class ObjectiveFellError(RuntimeError):
         self.before, self.after = before, after
 
 
+class IdentifiabilityWarning(UserWarning):
+    """The data cannot determine a discrete model: it has too many classes or too many levels."""
+
+
 class InformationWarning(UserWarning):
     """Some standard errors do not exist, or are not those of the fitted parameters."""
 
 
 class SelectionWarning(UserWarning):
     """The candidates that `select` tried may not include a good model."""
+
+
+class StreamWarning(UserWarning):
+    """The batches given to `partial_fit` are not fair samples of one population."""

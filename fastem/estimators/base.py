@@ -5,6 +5,7 @@ import functools
 import math
 import warnings
 from collections.abc import Callable, Iterator
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,9 +17,10 @@ from fastem.engine import online, schemes
 from fastem.engine.acceleration import accelerated
 from fastem.engine.run import Run, Schedule, Scheme
 from fastem.engine.stopping import HISTORY_NEEDED, last_step_below, remaining_gain_below
-from fastem.estimators import arguments
+from fastem.estimators import arguments, edits, hooks
 from fastem.estimators.arguments import is_auto
-from fastem.exceptions import quietly
+from fastem.exceptions import IdentifiabilityWarning, listed, quietly
+from fastem.families import survey
 from fastem.kernels import threads
 from fastem.models.starts import draw_key
 from fastem.pickling import public
@@ -40,6 +42,7 @@ class EMEstimator(BaseEstimator):
     _ALGORITHMS: ClassVar[tuple[str, ...]] = ("auto", "em", "accelerated")
     _FIXABLE: ClassVar[tuple[str, ...]] = ()
     _FITTED: ClassVar[str]  # an attribute that a usable model has
+    _UNUSED_HOOKS: ClassVar[tuple[str, ...]] = hooks.STEPS
 
     tol: float | str
     max_iter: int
@@ -50,6 +53,15 @@ class EMEstimator(BaseEstimator):
     warm_start: bool
     verbose: int
     n_jobs: int | None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in edits.PARAMETER_NAMES:
+            edits.refuse_foreign(self, name, self._parameter_names())
+        object.__setattr__(self, name, value)
+
+    def _parameter_names(self) -> tuple[str, ...]:
+        """The attributes that define the model."""
+        raise NotImplementedError
 
     def _check_arguments(self) -> None:
         arguments.check_number("tol", self.tol, 0, auto=True)
@@ -70,6 +82,23 @@ class EMEstimator(BaseEstimator):
     def _team(self) -> contextlib.AbstractContextManager[None]:
         return threads.team(arguments.check_n_jobs(self.n_jobs))
 
+    def _random(self, random_state: Any) -> Random:
+        """From a method's argument, or else from the estimator's own."""
+        return arguments.as_random(self.random_state if random_state is None else random_state)
+
+    def _next_seed(self, *context: np.ndarray) -> Any:
+        """A `random_state` for a call whose draws must not repeat those of the calls before it.
+
+        The same calls after a fit get the same seeds. ``context`` tells apart the calls that
+        copies of the estimator get in other processes.
+        """
+        if not isinstance(self.random_state, Integral):
+            return self.random_state
+        self._n_seeds = getattr(self, "_n_seeds", 0) + 1
+        return (
+            int(survey.digest(np.array([self.random_state, self._n_seeds]), *context), 16) % 2**32
+        )
+
     def _check_fitted(self) -> None:
         if not hasattr(self, self._FITTED):
             check_is_fitted(self, self._FITTED)
@@ -84,9 +113,19 @@ class EMEstimator(BaseEstimator):
         """A copy to fit. Its state becomes this estimator's only if nothing goes wrong."""
         draft = self._copy()
         draft._check_arguments()
+        draft._warn_of_hooks(stacklevel=4)
         with self._team():
             yield draft
         self.__dict__ = draft.__dict__
+
+    def _warn_of_hooks(self, stacklevel: int) -> None:
+        if not quietly.get() and (names := hooks.overridden(type(self), self._UNUSED_HOOKS)):
+            warnings.warn(
+                f"{type(self).__name__} defines {listed(names)}, which fastem never calls: its"
+                " steps are compiled. Use fixed, a prior or a callback, or write the steps for"
+                " fastem.em.",
+                stacklevel=stacklevel + 1,
+            )
 
     def _scheme(self, rng: Callable[[], Random], n_parameters: int) -> Scheme:
         match self.algorithm:
@@ -96,11 +135,10 @@ class EMEstimator(BaseEstimator):
                 return functools.partial(
                     online.online, unit=online.batch_rows(n_parameters), rng=rng()
                 )
-            case "accelerated":
-                return self._accelerated()
-            case "auto" if is_auto(self.tol):
-                return self._accelerated()
-        return schemes.plain
+        return self._accelerated() if self._is_accelerated() else schemes.plain
+
+    def _is_accelerated(self) -> bool:
+        return self.algorithm == "accelerated" or (self.algorithm == "auto" and is_auto(self.tol))
 
     def _accelerated(self) -> Scheme:
         """The fastest scheme whose objective never falls."""
@@ -143,6 +181,7 @@ class EMEstimator(BaseEstimator):
         self.lower_bounds_ = [objective * unit for objective in run.objectives]
         self.lower_bound_ = self.lower_bounds_[-1] if run.n_passes else -math.inf
         self._history = {"data": digest, "objectives": run.history[-HISTORY_NEEDED:]}
+        vars(self).pop("_n_seeds", None)
 
     def _history_on(self, digest: str) -> list[float]:
         """The objectives of earlier fits, if those were on the same data."""
@@ -162,3 +201,9 @@ class EMEstimator(BaseEstimator):
             )
         for flaw in getattr(self, "_flaws", ()):
             warnings.warn(flaw, CollapseWarning, stacklevel=stacklevel + 1)
+        for doubt in self._doubts():
+            warnings.warn(doubt, IdentifiabilityWarning, stacklevel=stacklevel + 1)
+
+    def _doubts(self) -> Iterator[str]:
+        """Why no fit of this model to these data, however good, would determine its parameters."""
+        yield from ()

@@ -1,20 +1,21 @@
 """The categorical mixture, or latent class model."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from fastem.estimators import arguments, discrete_attributes, inputs, levels
+from fastem.estimators import discrete_attributes, inputs, levels
 from fastem.estimators.base import public
-from fastem.estimators.discrete import DiscreteMixtureBase
+from fastem.estimators.discrete import COLUMNS_ENOUGH, DiscreteMixtureBase
+from fastem.estimators.memory import Need
 from fastem.estimators.mixture.state import Calibration, GivenStart, ReferenceEStep
 from fastem.families.categorical import CategoricalFamily
 from fastem.families.discrete import Means
 from fastem.families.survey import Survey
 from fastem.reference import categorical as reference
 from fastem.sources import Batch, Source
-
-_BYTES_PER_PROBABILITY = 400  # the statistics, the threads' sums and the accelerator's memory
 
 
 @public
@@ -33,7 +34,7 @@ class CategoricalMixture(DiscreteMixtureBase):
         One array for each column.
     tol : float or "auto", default="auto"
         A number stops EM when one step gains less than that in mean log-likelihood. ``"auto"``
-        stops when the gain that remains is estimated to be under 1e-5.
+        stops when the gain that remains in the total is too small for the data to resolve.
     max_iter, n_init, algorithm, random_state, warm_start, verbose, n_jobs
         As for `GaussianMixture`.
     weights_init : array-like of shape (n_components,), optional
@@ -88,15 +89,15 @@ class CategoricalMixture(DiscreteMixtureBase):
         self.fixed = fixed
         self.n_jobs = n_jobs
 
-    def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Draw rows of levels, sorted by component, under ``random_state``.
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """Draw rows of levels, sorted by component. The arguments are as for `GaussianMixture`.
 
         Returns
         -------
         X : ndarray of shape (n_samples, n_features)
         labels : ndarray of shape (n_samples,)
         """
-        numbers, labels = super().sample(n_samples)
+        numbers, labels = super().sample(n_samples, random_state)
         return levels.decode(numbers, levels.fitted_categories(self, numbers.shape[1])), labels
 
     def _source(
@@ -108,14 +109,17 @@ class CategoricalMixture(DiscreteMixtureBase):
         known = levels.levels_of([np.asarray(column) for column in self.categories_])
         return CategoricalFamily(n_components=self.n_components, levels=known, **options)
 
-    def _check_size(self, source: Source) -> None:
-        super()._check_size(source)
-        n_levels = sum(map(len, self.categories_))
-        arguments.check_memory(
-            _BYTES_PER_PROBABILITY * self.n_components * n_levels,
-            f"{self.n_components} components on {n_levels:,} levels",
-            "Is a column continuous, or an identifier?",
-        )
+    def _need(self, source: Source, missing: bool) -> Need:
+        k, n_levels = int(self.n_components), sum(map(len, self.categories_))
+        advice = "Is a column continuous, or an identifier?"
+        need = self._components_need(k * n_levels, source, advice)
+        return need._replace(what=f"{k:,} component(s) on {n_levels:,} levels")
+
+    def _n_cells(self) -> float:
+        return math.prod(sorted(map(len, self.categories_))[-COLUMNS_ENOUGH:])
+
+    def _doubts(self) -> Iterator[str]:
+        yield from list(levels.doubts(self)) or super()._doubts()
 
     def _calibrate(self, source: Source, found: Survey) -> Calibration:
         return {"shares": discrete_attributes.level_shares(self._support().levels, source)}

@@ -18,12 +18,13 @@ from fastem.families.censored.family import (
     Exponentials,
 )
 from fastem.families.censored.observation import Observation
-from fastem.families.gaussian.floor import Floor, column_floors
+from fastem.families.gaussian.floor import Floor, Spread, column_floors
 from fastem.families.gaussian.moments import Moments
 from fastem.families.gaussian.structures import STRUCTURES
 from fastem.families.gaussian.values import Gaussians
 from fastem.families.survey import Survey
 from fastem.kernels.censored import LARGEST_END
+from fastem.models.floors import remeasured
 from fastem.models.mixture import Mixture, MixtureParameters
 from fastem.models.truncated import through_truncation
 from fastem.reference import censored as reference
@@ -142,8 +143,10 @@ class CensoredMixture(DensityMixture, Criteria):
         scores = np.where(never, -np.inf, np.minimum(scores, 0)).reshape(np.shape(times))
         return scores if log else np.exp(scores)
 
-    def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """Draw exact values within any shared truncation limits, sorted by component.
+
+        The arguments are as for `GaussianMixture`.
 
         Returns
         -------
@@ -152,7 +155,7 @@ class CensoredMixture(DensityMixture, Criteria):
         """
         seen = self._copy()
         seen.weights_ = self._as_seen(*self._import()).weights
-        X, labels = DensityMixture.sample(seen, n_samples)
+        X, labels = DensityMixture.sample(seen, n_samples, random_state)
         return X[:, : self._n_given_columns()], labels
 
     def _as_seen(self, family: Any, params: MixtureParameters) -> MixtureParameters:
@@ -167,6 +170,9 @@ class CensoredMixture(DensityMixture, Criteria):
     def _names(self) -> tuple[str, ...]:
         arguments.check_choice("distribution", self.distribution, _NAMES)
         return _NAMES[self.distribution]
+
+    def _parameter_names(self) -> tuple[str, ...]:
+        return "weights_", *(f"{name}_" for name in self._names())
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -241,6 +247,14 @@ class CensoredMixture(DensityMixture, Criteria):
     def _calibrate(self, source: Source, found: Survey) -> Calibration:
         floors = column_floors(found, self.n_components)
         return {"means": found.means, "variances": found.variances, "floors": floors}
+
+    def _floors(self, calibration: Calibration, known: Any, rows: Batch) -> np.ndarray:
+        counts, moments = known
+        if self.distribution == "exponential":  # whose standard deviation is its mean
+            moments = Moments(moments.means[:, None], moments.means[:, None] ** 2)
+        points = self._observation().points(rows)[:, :1]
+        spread = Spread(counts, moments)
+        return remeasured(calibration["floors"], spread, calibration["means"], points)
 
     def _family(self, calibration: Calibration, missing: bool, fixed: frozenset[str]) -> Censored:
         family: Any = self._bare_family(self.n_components, fixed)

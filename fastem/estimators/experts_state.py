@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import column_or_1d
 
-from fastem.estimators import arguments, inputs
+from fastem.estimators import arguments, edits, inputs
+from fastem.estimators.memory import Need
 from fastem.estimators.mixture.state import Calibration, GivenStart, ReferenceEStep
 from fastem.estimators.mixture.streaming import Streaming
 from fastem.families.experts.family import ExpertFamily, refuse_bad_responses
 from fastem.families.experts.gate import GatedFamily
 from fastem.families.experts.values import Experts, Frame
 from fastem.families.survey import Survey
-from fastem.models.experts.frame import measure
+from fastem.models.experts.frame import floors_after, measure
 from fastem.models.experts.model import GatedMixture
 from fastem.models.experts.prediction import from_inputs
 from fastem.models.experts.starts import ExpertStarts
@@ -37,6 +38,18 @@ class ExpertsState(Streaming):
     def _is_softmax(self) -> bool:
         arguments.check_choice("gate", self.gate, ("softmax", "constant"))
         return self.gate == "softmax"
+
+    def _parameter_names(self) -> tuple[str, ...]:
+        return self._PARAMETERS if self._is_softmax() else self._PARAMETERS[:-1]
+
+    def _weights(self) -> np.ndarray:
+        forms = "weights_", "gate_coef_"
+        if self._is_softmax() and edits.changed(self, forms).keys() == {"weights_"}:
+            raise ValueError(
+                "weights_ was changed, but under gate='softmax' it only reports each expert's"
+                " share. Change gate_coef_, or use gate='constant'."
+            )
+        return super()._weights()
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -66,12 +79,11 @@ class ExpertsState(Streaming):
         self._check_width(family, source)
         return source
 
-    def _check_size(self, source: Source) -> None:
-        super()._check_size(source)
-        k, d = self.n_components, source.n_columns + 1
+    def _need(self, source: Source, missing: bool) -> Need:
+        k, d = int(self.n_components), source.n_columns + 1
         n_cells = k * d * d * (k if self._is_softmax() else 1)
-        model = f"{k} experts of {d - 1} features"
-        arguments.check_memory(200 * n_cells, model, "Use fewer, or gate='constant'.")
+        what = f"{k:,} experts of {d - 1:,} features"
+        return Need(200 * n_cells, what, "Use fewer, or gate='constant'.")
 
     def _survey(self, source: Source) -> Survey:
         found = super()._survey(source)
@@ -80,6 +92,9 @@ class ExpertsState(Streaming):
 
     def _calibrate(self, source: Source, found: Survey) -> Calibration:
         return measure(found, self.n_components)._asdict()
+
+    def _floors(self, calibration: Calibration, known: Any, rows: Batch) -> np.ndarray:
+        return floors_after(Frame.of(calibration), known.counts, known.averages, rows)
 
     def _family(self, calibration: Calibration, missing: bool, fixed: frozenset[str]) -> Any:
         return self._family_of(self.n_components, Frame.of(calibration), fixed)
@@ -123,9 +138,10 @@ class ExpertsState(Streaming):
         )
 
     def _export_components(self, components: Experts, dtype: np.dtype) -> None:
-        self.coef_, self.intercept_, self.sigmas_, self.gate_coef_ = map(np.array, components[:4])
-        if not self._is_softmax():
-            del self.gate_coef_
+        self.coef_, self.intercept_, self.sigmas_ = map(np.array, components[:3])
+        vars(self).pop("gate_coef_", None)
+        if self._is_softmax():
+            self.gate_coef_ = np.array(components.gate)
 
     def _import_components(self, k: int, whole: bool) -> tuple[ExpertFamily, Experts]:
         shape = np.shape(self.coef_)

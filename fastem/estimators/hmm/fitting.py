@@ -11,8 +11,10 @@ from fastem.engine.run import Run, Schedule
 from fastem.engine.stopping import resolution
 from fastem.estimators import arguments, inputs
 from fastem.estimators.base import Callback
-from fastem.estimators.hmm.state import CHAIN_NAMES, HMMState
+from fastem.estimators.hmm.state import CHAIN_NAMES, HMMState, lengths_in
+from fastem.estimators.memory import Need
 from fastem.families.survey import Survey
+from fastem.kernels.markov import lattice_width
 from fastem.models.hmm.explorer import HMMExplorer
 from fastem.models.hmm.model import HiddenMarkov, HMMParameters
 from fastem.models.mixture import Mixture, MixtureParameters
@@ -25,8 +27,9 @@ class Fitting(HMMState):
     def fit(
         self,
         X: Any,
-        lengths: Any = None,
+        y: Any = None,
         *,
+        lengths: Any = None,
         init_labels: Any = None,
         callback: Callback | None = None,
     ) -> Self:
@@ -36,6 +39,8 @@ class Fitting(HMMState):
         ----------
         X : array-like of shape (n_samples, n_features)
             The steps of all sequences, end to end. NaN cells are missing.
+        y : array-like, optional
+            Taken for ``lengths``, which hmmlearn has in this place, unless that is given too.
         lengths : array-like of shape (n_sequences,), optional
             The number of steps in each sequence. By default ``X`` is one sequence.
         init_labels : array-like of shape (n_samples,), optional
@@ -50,14 +55,20 @@ class Fitting(HMMState):
         """
         with self._draft() as draft:
             warm = self.warm_start and hasattr(self, self._FITTED) and init_labels is None
-            draft._warn(draft._fit(X, lengths, init_labels, callback, warm).stopped, stacklevel=2)
+            run = draft._fit_sequences(X, lengths_in(y, lengths), init_labels, callback, warm)
+            draft._warn(run.stopped, stacklevel=2)
         return self
 
-    def _fit(self, X: Any, lengths: Any, labels: Any, callback: Callback | None, warm: bool) -> Run:
+    def _fit_sequences(
+        self, X: Any, lengths: Any, labels: Any, callback: Callback | None, warm: bool
+    ) -> Run:
         emissions = self._emissions()
         source = self._sequences(emissions, X, lengths, reset=not warm)
         emissions._check_size(source)
+        self._check_memory(emissions._need(source, missing=False), *self._chain_needs(source))
         found = emissions._survey(source)
+        if found.missing:
+            self._check_memory(emissions._need(source, missing=True), *self._chain_needs(source))
         family_with = functools.partial(
             emissions._family, emissions._calibrate(source, found), found.missing
         )
@@ -87,6 +98,17 @@ class Fitting(HMMState):
             states, statistics = run.params.states, run.point.statistics.states
             self._note_flaws(run, run.model.mixture, states, statistics)  # type: ignore[attr-defined]
         return run
+
+    def _chain_needs(self, source: Sequences) -> tuple[Need, Need]:
+        k, longest = int(self.n_components), int(np.diff(source.bounds).max())
+        chain = f"a chain of {k:,} × {k:,} transitions"
+        lattice = f"{k:,} states on a sequence of {longest:,} steps"
+        return (
+            Need(self._bytes_per_parameter() * k * k, chain, "Use fewer states."),
+            Need(
+                8 * lattice_width(k) * longest, lattice, "Use fewer states, or split it by lengths."
+            ),
+        )
 
     def _resumed(self, emissions: Any, source: Sequences) -> HMMParameters:
         model, params = self._import(emissions, whole=True)
