@@ -16,7 +16,6 @@ from fastem.estimators.base import EMEstimator
 from fastem.inference import flaws
 from fastem.models import twins
 from fastem.models.many.explorer import GrowingExplorer
-from fastem.models.many.schemes import Schemes
 from fastem.models.mixture import Mixture, MixtureParameters
 from fastem.sources import Random, Source
 
@@ -72,10 +71,9 @@ class ComponentEstimator(EMEstimator):
         scheme = schemes.plain if self.algorithm in ("em", "hard") else self._accelerated()
         on_bound = False
         if isinstance(explorer, GrowingExplorer) and scheme is not schemes.plain:
-            many = Schemes(explorer.lowest_precision(source), self.max_iter)
             if on_bound := schedule.scheme is scheme and is_auto(self.tol):
-                schedule = dataclasses.replace(schedule, scheme=many.exact)
-            scheme = many.on_bound
+                schedule = dataclasses.replace(schedule, scheme=explorer.schemes.exact)
+            scheme = explorer.schemes.on_bound
 
         search = Search(
             model,

@@ -81,6 +81,10 @@ class Family(abc.ABC):
         """A plan for a fit's sums, which may leave out what cannot change them beyond rounding."""
         return plan
 
+    def with_sparse_sums(self, plan: Plan) -> Plan:
+        """A plan whose sums pass over responsibilities of 0, where that is quicker."""
+        return plan
+
     def replan(self, plan: Plan, counts: np.ndarray, averages: Any) -> Plan | None:
         """A plan for sweeping again, if these averages show that they lost precision."""
         return None

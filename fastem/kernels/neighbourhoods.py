@@ -181,10 +181,12 @@ def sweep_neighbourhoods(
     """As `sweep`, where ``axes`` names the operands that have an entry for each component.
 
     The arrays in ``columns`` are read at the neighbourhoods' rows, and any other is in the order of
-    those rows. Stages number a block's neighbours from 0. An operand "block_counts" is a list that
-    gains each block's own counts.
+    those rows. Stages number a block's neighbours from 0. An operand "block_sums" maps
+    names of sums to lists, which are filled with each block's own.
     """
     runner = _Sweep(stages, operands, columns, axes, neighbourhoods.rows, dtype, row_work)
+    for parts in operands.get("block_sums", {}).values():
+        parts.clear()
     for blocks in neighbourhoods.blocks:
         runner.add(blocks)
     return runner.totals
@@ -284,8 +286,8 @@ class _Sweep:
             count = min(wave, n_blocks - job[_FIRST])
             threads.run(_tasks()[0], job, count, min(n_threads, count))
             threads.run(_tasks()[1], job, count, 1)
-            if "block_counts" in self.operands:
-                self.operands["block_counts"].append(sums[:count, places["counts"]].copy())
+            for name, parts in self.operands.get("block_sums", {}).items():
+                parts.append(sums[:count, places[name]].copy())
 
 
 def _aligned(n_rows: int, n_bytes: int) -> np.ndarray:

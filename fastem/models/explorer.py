@@ -23,6 +23,11 @@ _DISTINCT_SHARE, _BINS_SHARE = 2, 8  # the rows for each, at least
 _FLOAT32_WEIGHTS = 1e9
 
 
+def suits_float32(model: Mixture, source: Source) -> bool:
+    is_moderate = 1 / _FLOAT32_WEIGHTS < source.total_weight / source.n_rows < _FLOAT32_WEIGHTS
+    return is_moderate and model.family.gains_from_float32
+
+
 @dataclasses.dataclass
 class MixtureExplorer:
     model: Mixture
@@ -58,11 +63,7 @@ class MixtureExplorer:
         return None if widths is None else binned(source, source.n_rows // _BINS_SHARE, widths)
 
     def in_float32(self, sample: ArraySource) -> Self:
-        is_moderate = 1 / _FLOAT32_WEIGHTS < sample.total_weight / sample.n_rows < _FLOAT32_WEIGHTS
-        if (
-            not (is_moderate and self.model.family.gains_from_float32)
-            or self.model.precision == FLOAT32
-        ):
+        if self.model.precision == FLOAT32 or not suits_float32(self.model, sample):
             return self
         return dataclasses.replace(self, model=dataclasses.replace(self.model, precision=FLOAT32))
 

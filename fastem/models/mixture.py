@@ -13,7 +13,7 @@ from fastem.engine.model import NothingObservedError
 from fastem.exceptions import FitError
 from fastem.families.base import EMPTY_SHARE, FLOAT32, FLOAT64, Family, Plan, Sums, per_component
 from fastem.kernels import assignment, transfer
-from fastem.kernels.assignment import FIT_CUTOFF, SCORING_CUTOFF
+from fastem.kernels.assignment import BOUND_CUTOFF, FIT_CUTOFF, SCORING_CUTOFF
 from fastem.kernels.neighbourhoods import Neighbourhoods, sweep_neighbourhoods
 from fastem.kernels.stage import Stage
 from fastem.kernels.survey import ignore_blank_rows
@@ -108,6 +108,8 @@ class Mixture:
         plan = self._plan(params, precision, family.missing)
         if self.neighbourhoods is None:
             plan = family.pruned(components, params.log_weights, plan, source.n_rows)
+        elif not starting:
+            plan = family.with_sparse_sums(plan)
         for attempts_left in range(MAX_SWEEPS - 1, -1, -1):
             density = () if starting and not family.missing else plan.density
             stages = (*density, *rule, assignment.count, *plan.accumulate)
@@ -324,7 +326,8 @@ class Mixture:
         weights = _weights("sample_weight" in batch.columns, self.family.missing)
         operands = {"stream": np.array([key, batch.first])} if key else {}
         chain = (*plan.read, *weights, *stages)
-        return self._sweep(plan, chain, batch, FIT_CUTOFF, 2 * plan.row_work, operands)
+        cutoffs = FIT_CUTOFF if self.neighbourhoods is None else BOUND_CUTOFF
+        return self._sweep(plan, chain, batch, cutoffs, 2 * plan.row_work, operands)
 
     def _sweep(
         self,

@@ -20,6 +20,7 @@ from fastem.inference import flaws
 from fastem.models import starts
 from fastem.models.explorer import MixtureExplorer
 from fastem.models.many.explorer import GrowingExplorer, has_many_components
+from fastem.models.many.schemes import Schemes
 from fastem.models.mixture import (
     SOFT,
     STOCHASTIC,
@@ -193,11 +194,13 @@ class Fitting(MixtureState):
         recipe = self._STARTS(free, getattr(self, "init_params", "kmeans"), given.centres, override)
         searching = dataclasses.replace(model, rule=SOFT) if model.rule is STOCHASTIC else model
         may_move = not given.fields
-        grows = may_move and not fixed and self.max_iter and has_many_components(searching, recipe, source.n_rows)
+        explorer = MixtureExplorer(searching, recipe)
+        if may_move and not fixed and self.max_iter and has_many_components(recipe, source.n_rows):
+            explorer = GrowingExplorer(searching, recipe, schemes=Schemes(self.max_iter))
         return self._explore(
             model,
             source,
-            (GrowingExplorer if grows else MixtureExplorer)(searching, recipe),
+            explorer,
             schedule,
             rng(),
             settled=given.centres is not None,

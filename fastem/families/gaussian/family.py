@@ -77,6 +77,9 @@ class GaussianFamily(Family):
     ) -> Plan:
         return plan if self.missing else pruning.pruned(components, log_weights, plan, n_rows)
 
+    def with_sparse_sums(self, plan: Plan) -> Plan:
+        return plan if self.missing else pruning.with_sparse_sums(plan)
+
     def neutral(self) -> Gaussians:
         assert self.overall is not None
         k, d = self.n_components, self.n_columns

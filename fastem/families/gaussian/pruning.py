@@ -44,13 +44,21 @@ def pruned(gaussians: Gaussians, log_weights: np.ndarray, plan: Plan, n_rows: in
     operands = plan.operands | {"cutoffs": cutoffs, "dense": plan}
     if diagonal:
         return _diagonal(plan._replace(operands=operands))
-    operands |= {"picked": 1, "gathered": d}
-    plan = plan._replace(
-        accumulate=(gaussian_sparse.sparse_moments, *plan.accumulate), operands=operands
-    )
+    plan = with_sparse_sums(plan._replace(operands=operands))
     if n_rows < _MIN_ROWS_PER_COMPONENT * k or k * k * d > _MAX_TABLE_CELLS:
         return plan
     return _with_bounds(gaussians, shares, plan)
+
+
+def with_sparse_sums(plan: Plan) -> Plan:
+    """For covariance matrices that are each component's own."""
+    if plans.is_whitened(plan) or plan.operands["factors"].ndim == 2:
+        return plan
+    if (d := plan.operands["x"]) < _MIN_COLUMNS:
+        return plan
+    operands = plan.operands | {"picked": 1, "gathered": d}
+    accumulate = (gaussian_sparse.sparse_moments, *plan.accumulate)
+    return plan._replace(accumulate=accumulate, operands=operands)
 
 
 def _diagonal(plan: Plan) -> Plan:

@@ -1,8 +1,8 @@
-"""The starts and moves of a mixture of many components, for the engine's search."""
+"""The starts, moves and steps of a mixture of many components, for the engine's search."""
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ from fastem.engine.search import Start
 from fastem.models.explorer import MixtureExplorer
 from fastem.models.many.growth import grown, settled
 from fastem.models.many.halves import neutral
-from fastem.models.many.rearrangements import Rearrangements
-from fastem.models.many.schemes import LATEST, can_be_grouped
+from fastem.models.many.rearrangements import Fit, Rearrangements
+from fastem.models.many.schemes import Schemes, can_be_grouped
 from fastem.models.mixture import SOFT, Mixture, MixtureParameters
 from fastem.models.starts import Starts
 from fastem.sources import ArraySource, Random, Source
@@ -24,9 +24,10 @@ _LEAST_ROW_WORK, _LEAST_PASS_WORK = 2000, 5e7
 _ROWS_TO_SPLIT = 2  # times a component's fewest rows
 
 
-def has_many_components(model: Mixture, recipe: Starts, n_rows: int) -> bool:
+def has_many_components(recipe: Starts, n_rows: int) -> bool:
     """Whether growth and neighbourhoods are possible, and pay."""
-    family, k = model.family, model.family.n_components
+    model, family = recipe.model, recipe.model.family
+    k = family.n_components
     is_free = model.rule is SOFT and recipe.method == "kmeans" and not model.rewards_emptying
     if not (is_free and k > _FEW_COMPONENTS and n_rows >= _ROWS_TO_SPLIT * k * family.fewest_rows):
         return False
@@ -38,8 +39,7 @@ def has_many_components(model: Mixture, recipe: Starts, n_rows: int) -> bool:
 
 @dataclasses.dataclass
 class GrowingExplorer(MixtureExplorer):
-    def lowest_precision(self, source: Source) -> np.dtype:
-        return self.in_float32(source).model.precision  # type: ignore[arg-type]
+    schemes: Schemes = dataclasses.field(kw_only=True)
 
     def draw(self, source: Source, size: int, rng: Random) -> ArraySource:
         if size >= source.n_rows and can_be_grouped(source):
@@ -48,17 +48,44 @@ class GrowingExplorer(MixtureExplorer):
 
     def starts(self, sample: ArraySource, rng: Random, racing: bool) -> Iterator[Start]:
         """Only one races. Two differ in many places, each better in some, so neither wins much."""
-        if not racing:
-            return super().starts(sample, rng, racing)
-        return iter([functools.partial(self._grown, sample, rng)])
+        while True:
+            yield functools.partial(self._grown, sample, rng)
+            if racing:
+                return
 
     def _grown(self, sample: ArraySource, rng: Random) -> MixtureParameters:
-        model = dataclasses.replace(self.recipe.model, precision=self.lowest_precision(sample))
-        return self.recipe.override(grown(model, sample, rng))
+        model, rows = self.schemes.quickest(self.recipe.model, sample)
+        return self.recipe.override(self.schemes.remember(sample, grown(model, rows, rng)))
 
     def moves(self, params: MixtureParameters, sample: ArraySource, rng: Random) -> Any:
-        latest = sample.kept.get(LATEST)
-        if latest and any(params.weights is p.weights for p in (latest.params, latest.successor)):
-            return Rearrangements(lambda: latest, sample)  # its neighbourhoods are at hand
-        model, rows = self.in_float32(sample).model, np.arange(sample.n_rows)
-        return Rearrangements(functools.partial(settled, model, params, sample, rows, 1), sample)
+        return _Moves(self.schemes, self.model, params, sample)
+
+
+@dataclasses.dataclass
+class _Moves:
+    schemes: Schemes
+    model: Mixture
+    params: MixtureParameters
+    sample: ArraySource
+
+    has_weak_part = False  # among many, one always is
+
+    def promising(self) -> Iterator[Start]:
+        """All rearrangements that clearly gain, and if that fails ever fewer."""
+        grouping = self.schemes.grouping(self.model, self.sample, self.params)
+        found = settled(Fit(grouping, self.params), n_passes=1)
+        pairs = found.pairs()
+        while len(pairs):
+            yield functools.partial(self._applied, found, pairs)
+            pairs = pairs[: len(pairs) // 2]
+
+    def _applied(self, found: Rearrangements, pairs: np.ndarray) -> MixtureParameters:
+        return self.schemes.remember(self.sample, found.apply(*pairs.T, np.zeros(0, np.int64)))
+
+    repairs = promising
+
+    def at_random(self) -> Iterator[Start]:
+        return iter(())  # one change among so many components would seldom be the right one
+
+    def exchanges(self) -> Iterator[tuple[Start, Callable[[Any], bool]]]:
+        return iter(())

@@ -7,8 +7,15 @@ import numpy as np
 
 from fastem.kernels import transfer
 from fastem.models.features import Features
-from fastem.models.many.neighbourhoods import cut, within, P
-from fastem.models.mixture import LABELLED, SCORED, SOFT, Mixture, MixtureParameters, MixtureStatistics
+from fastem.models.many.grouping import block_sums, cut, within, P
+from fastem.models.mixture import (
+    LABELLED,
+    SCORED,
+    SOFT,
+    Mixture,
+    MixtureParameters,
+    MixtureStatistics,
+)
 from fastem.models.splits import Groups
 from fastem.sources import ArraySource, Batch
 
@@ -47,42 +54,42 @@ def halves(
     params: MixtureParameters,
     source: ArraySource,
     rows: np.ndarray,
-    labels: np.ndarray,
+    sizes: np.ndarray,
 ) -> Halves:
-    """The better for each component of two ways to part its rows: by side, and by spread."""
-    k, batch, order = len(params.weights), source.whole(), np.argsort(labels, kind="stable")
-    rows, labels, sizes = rows[order], labels[order], np.bincount(labels, minlength=k)
-    spans, owners = cut(sizes)
+    """The better for each component of two ways to part its rows: by side, and by spread.
+
+    The rows are in the components' order, and each has so many.
+    """
+    k, batch, (spans, owners) = len(sizes), source.whole(), cut(sizes)
     single = within(model, rows, spans, owners[:, None])
     double = within(resized(model, 2 * k), rows, spans, 2 * owners[:, None] + np.arange(2))
-
-    def row_scores(model: Mixture, params: MixtureParameters) -> np.ndarray:
-        scores = np.empty(len(rows))
-        model.score_batch(params, _ROW_SCORES, {"out": scores}, batch, weighted=False)
-        return scores
-
     whole = single.gather(params, source, SOFT, model.precision)[0]
-    before = row_scores(single, single.start(whole, params, drawn=True))
+    scores, labels = np.empty(len(rows)), np.repeat(np.arange(k), sizes)
+    refitted = single.start(whole, params, drawn=True)
+    single.score_batch(refitted, _ROW_SCORES, {"out": scores}, batch, weighted=False)
+    before = np.bincount(labels, batch.weights[rows] * scores, k)
+    is_core = scores > (before / np.maximum(whole.counts, 1e-300))[labels]
+
     twins = double.start(taken(np.arange(2 * k) // 2, whole), neutral(double), drawn=True)
-    is_core = before > (np.bincount(labels, before, k) / np.maximum(sizes, 1))[labels]
     rows_per_count = np.repeat(sizes / np.maximum(whole.counts, 1e-300), 2)
     parts, gains, given = [], [], np.zeros(source.n_rows, np.uint8)
     for given[rows] in (_sides(model, batch, rows, sizes), is_core):
-        found = double.gather(twins, source.attach(init_labels=given), LABELLED, model.precision)[0]
+        labelled = source.attach(init_labels=given)
+        found = double.gather(twins, labelled, LABELLED, model.precision)[0]
         pairs = double.start(found, twins, drawn=True)
         for _ in range(_STEPS):
             found = double.gather(pairs, source, SOFT, model.precision)[0]
             pairs = double.m_step(found, pairs)
-        gain = np.bincount(labels, batch.weights[rows] * (row_scores(double, pairs) - before), k)
+        after = np.bincount(owners, block_sums(double, pairs, source)[:, 0], k)
         unsound = double.flawed(pairs) | (found.counts * rows_per_count < model.family.fewest_rows)
-        gains.append(np.where(unsound.reshape(k, 2).any(axis=1), -np.inf, gain))
+        gains.append(np.where(unsound.reshape(k, 2).any(axis=1), -np.inf, after - before))
         parts.append(found)
     places = np.arange(2 * k) + 2 * k * np.repeat(np.argmax(gains, axis=0), 2)
     return Halves(taken(places, *parts), np.max(gains, axis=0))
 
 
 def _sides(model: Mixture, batch: Batch, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Whether each row lies beyond its component's cut. The rows are in the components' order."""
+    """Whether each row lies beyond its component's cut."""
     step = 1 + _CUT_COLUMNS // model.family.features(Batch(batch.take(rows[:1]))).shape[1]
     edges, sides = np.cumsum([0, *sizes]), np.zeros(len(rows), bool)
     for first in range(0, len(sizes), step):

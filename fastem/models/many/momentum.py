@@ -15,7 +15,6 @@ import numpy as np
 
 from fastem.engine.model import Point
 from fastem.engine.run import Step
-from fastem.engine.schemes import plain_step
 from fastem.exceptions import FitError
 from fastem.models.mixture import Mixture, MixtureParameters
 from fastem.sources import Source
@@ -43,19 +42,19 @@ class Progress:
 def with_momentum(
     model: Mixture, source: Source, params: MixtureParameters, renew: Renewal = lambda params: None
 ) -> Iterator[Step]:
-    """The objective never falls, unless the model is renewed."""
-    point, objectives = Point.at(model, params, source), deque([-math.inf], _WINDOW + 1)
-    velocities, is_halted = _Velocities(model, point), True
+    """A step that would lower the objective is followed by a plain one instead."""
+    point = Point.at(model, params, source)
+    objectives, velocities, is_halted = deque([point.objective], _WINDOW + 1), _Velocities(model, point), True
     while True:
-        objectives.append(point.objective)
-        yield Step(point, max(objectives) - objectives[0], Progress(point.objective))
+        remaining = max(objectives) - objectives[0] if len(objectives) > _WINDOW else math.inf
+        yield Step(point, remaining, Progress(point.objective))
         params = velocities.halt(point) if is_halted else velocities.step(point)
-        if renewed := renew(params):
-            point, is_halted = Point.at(model := renewed, params, source), False
-        elif is_halted:
-            point, is_halted = plain_step(point, source, never_lower=True), False
-        elif not (is_halted := (trial := Point.at(model, params, source)).objective < point.objective):
-            point = trial
+        renewed = renew(params)
+        trial = Point.at(model := renewed or model, params, source)
+        # A new stand-in may be a little lower than the old one.
+        is_lower = trial.objective < (min(objectives) if renewed else point.objective)
+        point, is_halted = (point, True) if is_lower and not is_halted else (trial, False)
+        objectives.append(point.objective)
 
 
 class _Velocities:

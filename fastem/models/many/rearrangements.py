@@ -1,107 +1,102 @@
-"""Moves of many components at once: some are split, and as many others are dropped."""
+"""Moves of many components at once: some are split, and as many pairs are merged.
 
+Each split and each merge is judged on its own rows alone.
+"""
+
+import dataclasses
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from fastem.engine.model import Point
-from fastem.engine.search import Start
-from fastem.kernels import assignment
+from fastem.models.many.grouping import Grouping, block_sums, cut, within, P
 from fastem.models.many.halves import Halves, halves, neutral, resized, taken
-from fastem.models.many.neighbourhoods import leaders, rows_of, P
-from fastem.models.mixture import SOFT, Mixture, MixtureParameters, MixtureStatistics, removal_losses
-from fastem.sources import ArraySource
+from fastem.models.mixture import MixtureParameters, MixtureStatistics
 
-_LOSSES = (*SOFT, assignment.removal_loss)
+_CAUTION = P('CA',2)  # a split must gain this many times what its merge costs
 
 
+class Fit(NamedTuple):
+    grouping: Grouping
+    params: MixtureParameters
+
+
+class Merges(NamedTuple):
+    """Of each component with its *partner*, the one with which it shares most rows."""
+
+    partners: np.ndarray
+    statistics: MixtureStatistics
+    costs: np.ndarray  # in log-likelihood. Infinite where no rows are shared.
+
+
+@dataclasses.dataclass
 class Rearrangements:
-    """Those of a fit within neighbourhoods, which ``find`` gives once it is needed."""
+    grouping: Grouping
+    params: MixtureParameters
+    statistics: MixtureStatistics
 
-    has_weak_part = False  # among many, one always is
-
-    def __init__(self, find: Callable[[], Point], source: ArraySource) -> None:
-        self._find, self.source = find, source
-
-    @functools.cached_property
-    def point(self) -> Point:
-        return self._find()
-
-    @property
-    def model(self) -> Mixture:
-        assert isinstance(self.point.model, Mixture)
-        return self.point.model
-
-    @functools.cached_property
-    def _leaders(self) -> np.ndarray:
-        return leaders(self.model, self.point.params, self.source.whole())
+    def __post_init__(self) -> None:
+        self.model, self.source = self.grouping.model, self.grouping.source
+        self.k = len(self.params.weights)
+        self.rows, self.sizes = self.grouping.by_leader(self.params)
 
     @functools.cached_property
     def halves(self) -> Halves:
-        rows = rows_of(self.model)
-        return halves(self.model, self.point.params, self.source, rows, self._leaders[0])
+        return halves(self.model, self.params, self.source, self.rows, self.sizes)
 
     @functools.cached_property
-    def _losses(self) -> np.ndarray:
-        params = self.point.params
-        operands = {"losses": params.weights.shape}
-        sums = self.model.score_batch(params, _LOSSES, operands, self.source.whole())
-        return removal_losses(params, sums)
+    def merges(self) -> Merges:
+        model, own, weights, everyone = self.model, self.statistics, self.params.weights, np.arange(self.k)
+        shared = sparse.diags_array(weights) @ self.grouping.affinity
+        shared = (shared + shared.T - 2 * sparse.diags_array(shared.diagonal())).tocsr()
+        is_shared = np.ravel(shared.max(axis=1).toarray()) > 0
+        partners = np.where(is_shared, np.ravel(shared.argmax(axis=1)), (everyone + 1) % self.k)
+        merged = taken(self.k + everyone, own, model.blend(own, 1, taken(partners, own), 1))
+        joint = model.with_weights(model.start(merged, self.params, True), weights + weights[partners])
 
-    @functools.cached_property
-    def _heirs(self) -> np.ndarray:
-        """For each component, the commonest second leader of its rows."""
-        k, (first, second) = len(self._losses), self._leaders
-        pairs, counts = np.unique((first * k + second)[second >= 0], return_counts=True)
-        heirs, pairs = np.arange(k), pairs[np.argsort(counts, kind="stable")]
-        heirs[pairs // k] = pairs % k
-        return heirs
+        # The rows of each pair are the blocks of both.
+        spans, owners = cut(self.sizes)
+        owned = sparse.csr_array((np.ones(len(owners)), (owners, np.arange(len(owners)))), (self.k, len(owners)))
+        pairs, blocks = (owned + owned[partners]).nonzero()
+        both = np.column_stack([pairs, partners[pairs]]).astype(np.int64)
+        apart = block_sums(within(model, self.rows, spans[blocks], both), self.params, self.source)
+        alone = within(model, self.rows, spans[blocks], both[:, :1].copy())
+        costs = np.bincount(pairs, (apart - block_sums(alone, joint, self.source))[:, 0], self.k)
+        return Merges(partners, merged, np.where(is_shared | (self.sizes == 0), costs, np.inf))
 
-    def apply(self, split: np.ndarray, dropped: np.ndarray) -> MixtureParameters:
-        own, (counts, averages) = self.point.statistics, self.halves.statistics
-        k, pairs = len(own.counts), counts.reshape(-1, 2) + 1e-300
-        counts = (pairs / pairs.sum(axis=1, keepdims=True) * own.counts[:, None]).ravel()
-        kept = np.setdiff1d(np.arange(k), np.concatenate([split, dropped]))
-        places = np.concatenate([kept, k + 2 * split, k + 2 * split + 1])
-        model = resized(self.model, len(places))
-        statistics = taken(places, own, MixtureStatistics(counts, averages))
-        return model.start(statistics, neutral(model), drawn=True)
-
-    def _pairs(self, losses: np.ndarray, gains: np.ndarray) -> np.ndarray:
-        """(pairs, 2): one to split and one to drop, best first, while the gain exceeds the loss.
-
-        The heir of one that is dropped is left as it is, to take its rows.
-        """
+    def pairs(self) -> np.ndarray:
+        """(pairs, 2): one to split and one to merge, best first, while that clearly gains."""
+        gains, (partners, _, costs) = self.halves.gains, self.merges
+        # Any split gains about this much by chance.
+        least = self.model.n_parameters / self.k * self.statistics.counts.sum() / len(self.rows)
         busy: set[int] = set()
         owners, found = iter(np.argsort(-gains, kind="stable").tolist()), []
-        for donor in np.argsort(losses, kind="stable").tolist():
-            if not busy & (needed := {donor, int(self._heirs[donor])}):
+        for donor in np.argsort(costs, kind="stable").tolist():
+            if not busy & (needed := {donor, int(partners[donor])}):
                 busy |= needed
                 owner = next((c for c in owners if c not in busy), None)
-                if owner is None or not gains[owner] > max(losses[donor], 0):
+                if owner is None or not gains[owner] > _CAUTION * max(costs[donor], 0) + least:
                     break
                 busy.add(owner)
                 found.append((owner, donor))
-        return np.array(found, int).reshape(-1, 2)
+        found = np.array(found, int).reshape(-1, 2)
+        if P('V',0): print('offer',len(found),gains[found[:,0]].round()[:8],costs[found[:,1]].round()[:8],'q',np.quantile(gains,[.25,.5,.75,1]).round(),np.quantile(costs,[0,.25,.5]).round())
+        return found
 
-    def _offers(self, pairs: np.ndarray) -> Iterator[Start]:
-        """All pairs, and if that fails ever fewer."""
-        while len(pairs):
-            if P('V',0): print('offer',len(pairs),self.halves.gains[pairs[:,0]].round()[:8],self._losses[pairs[:,1]].round()[:8],'med',np.quantile(self.halves.gains,[.25,.5,.75]).round(),np.median(self._losses).round(),self.point.objective)
-            yield functools.partial(self.apply, *pairs.T)
-            pairs = pairs[: len(pairs) // 2]
-
-    def promising(self) -> Iterator[Start]:
-        return self._offers(self._pairs(self._losses, self.halves.gains*P('OP',1)))
-
-    def repairs(self) -> Iterator[Start]:
-        if (flawed := self.model.flawed(self.point.params)).any():
-            yield from self._offers(self._pairs(np.where(flawed, 0, np.inf), self.halves.gains))
-
-    def at_random(self) -> Iterator[Start]:
-        return iter(())  # one change among so many components would seldom be the right one
-
-    def exchanges(self) -> Iterator[tuple[Start, Callable[[Any], bool]]]:
-        return iter(())
+    def apply(self, split: np.ndarray, donors: np.ndarray, more_rows: np.ndarray) -> Fit:
+        """The fit after these splits and merges, whose grouping also has more rows."""
+        own, (counts, averages), k = self.statistics, self.halves.statistics, self.k
+        shares = counts.reshape(-1, 2) + 1e-300
+        counts = (shares / shares.sum(axis=1, keepdims=True) * own.counts[:, None]).ravel()
+        parts, partners = [own, MixtureStatistics(counts, averages)], donors
+        if len(donors):
+            parts, partners = [*parts, self.merges.statistics], self.merges.partners[donors]
+        # Each component's heirs, as places in those parts.
+        heirs = np.repeat(np.arange(k), 2).reshape(k, 2)
+        heirs[split] = k + 2 * split[:, None] + np.arange(2)
+        heirs[donors] = heirs[partners] = 3 * k + donors[:, None]
+        places, children = np.unique(heirs.ravel(), return_inverse=True)
+        model = resized(self.model, len(places))
+        params = model.start(taken(places, *parts), neutral(model), drawn=True)
+        return Fit(self.grouping.inherited(model, children.reshape(k, 2), more_rows), params)

@@ -1,9 +1,9 @@
 """The steps of a mixture of many components: on a lower bound, and then exact."""
 
 import dataclasses
-import itertools
 import math
 import mmap
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,18 +13,23 @@ from fastem.engine.model import Point
 from fastem.engine.run import Run, Step
 from fastem.engine.search.settings import SETTINGS
 from fastem.engine.stopping import n_observations, remaining_gain_below, resolution
+from fastem.families.base import FLOAT32
+from fastem.models.explorer import suits_float32
+from fastem.models.many.grouping import Grouping, P
+from fastem.models.many.halves import neutral, resized
 from fastem.models.many.momentum import Progress, with_momentum
-from fastem.models.many.neighbourhoods import LEFT_OUT, Grouping, P
+from fastem.models.many.rearrangements import Fit
 from fastem.models.mixture import Mixture, MixtureParameters
-from fastem.sources import ArraySource, Batch, Source
-
-LATEST = "latest point"  # under which a source keeps that of the last run on the bound
+from fastem.sources import ArraySource, Source
 
 # Neighbourhoods go stale quickly at first. In passes:
 _FIRST_INTERVAL, _INTERVAL_SHARE, _LONGEST_INTERVAL = P('I0',3), P('IS',0.25), P('IM',16)
-_FIRST_SURVEY, _SURVEY_GROWTH = P('F0',16), P('FS',4)
+_FIRST_SURVEY, _SURVEY_GROWTH = P('F0',3), P('FS',4)
+_LEFT_OUT, _MOST_LEFT_OUT = P('LO',0.3), 1e-3  # of the tolerance, and of a block's responsibilities
 _GLANCE_ROWS = 256
 _MOST_MAPPED_BYTES = 2**30  # blocks read rows out of order, which a disk would not bear
+_MOST_COPIED_CELLS = 2**24
+_REMEMBERED = 3  # groupings: the best fit's, a challenger's and a start's
 
 
 def can_be_grouped(source: Source) -> bool:
@@ -38,44 +43,76 @@ def can_be_grouped(source: Source) -> bool:
     return not isinstance(memory, mmap.mmap) or X.nbytes <= _MOST_MAPPED_BYTES
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
+class _Known:
+    source: Source
+    grouping: Grouping
+    suits: tuple[MixtureParameters, ...]
+
+
 class Schemes:
-    precision: np.dtype  # the lowest that the family and the weights allow
-    max_passes: int
+    """They hand groupings on from run to run, since a new one scores every component."""
+
+    def __init__(self, max_passes: int) -> None:
+        self.max_passes = max_passes
+        self._known = deque[_Known](maxlen=_REMEMBERED)
+
+    def remember(self, source: Source, fit: Fit) -> MixtureParameters:
+        self._known.append(_Known(source, fit.grouping, (fit.params,)))
+        return fit.params
+
+    def grouping(self, model: Mixture, source: ArraySource, params: MixtureParameters) -> Grouping:
+        # As fine as the final run's, if these were all the rows.
+        tol = resolution(source, model.n_parameters) * n_observations(source) / source.n_rows
+        glance = ArraySource(source.whole().take(slice(None, None, 1 + source.n_rows // _GLANCE_ROWS)))
+        size = 1 + np.median(np.abs(model.row_scores(params, glance)))
+        is_resolved = tol > SETTINGS.float32_resolution * size
+        model, rows = self.quickest(model, source) if is_resolved else (model.precise, source)
+        left_out = min(_LEFT_OUT * tol, _MOST_LEFT_OUT)
+        for known in self._known:
+            if known.source is source and any(params.weights is p.weights for p in known.suits):
+                self._known.remove(known)
+                local = dataclasses.replace(model, neighbourhoods=known.grouping.neighbourhoods)
+                return Grouping(local, rows, left_out, known.grouping.affinity)
+        return Grouping.dense(model, rows, np.flatnonzero(source.whole().weights), left_out)
+
+    def quickest(self, model: Mixture, source: ArraySource) -> tuple[Mixture, ArraySource]:
+        """In float32 if that serves. A copy of the rows then halves what each block must fetch."""
+        if not suits_float32(model, source):
+            return model, source
+        model, X = dataclasses.replace(model, precision=FLOAT32), source.whole().X
+        if X.itemsize <= FLOAT32.itemsize or X.size > _MOST_COPIED_CELLS:
+            return model, source
+        params, family = neutral(resized(model, 1)), model.family
+        plan = resized(model, 1).family.plan(params.components, params.log_weights, FLOAT32, family.missing)
+        if plan.dtype == FLOAT32 and FLOAT32 not in source.kept:
+            source.kept[FLOAT32] = source.attach(X=np.ascontiguousarray(X, FLOAT32))
+        return model, source.kept.get(FLOAT32, source)
 
     def on_bound(
-        self, model: Mixture, source: Source, params: MixtureParameters, memory: Any = None
+        self, model: Mixture, source: Any, params: MixtureParameters, memory: Any = None
     ) -> Iterator[Step]:
         """Steps within neighbourhoods, for which the rows are regrouped every so often."""
         if not can_be_grouped(source):
             yield from with_momentum(model, source, params)
             return
-        # As fine as the final run's, if these were all the rows.
-        tol = resolution(source, model.n_parameters) * n_observations(source) / source.n_rows
-        batch, passes = source.whole(), itertools.count(1)
-        model = dataclasses.replace(model, precision=self._precision(model, params, batch, tol))
-        grouping = Grouping(model, batch, np.arange(source.n_rows), min(LEFT_OUT, tol))
-        next_regrouping, next_survey = _FIRST_INTERVAL, _FIRST_SURVEY
+        known = _Known(source, self.grouping(model, source, params).renewed(params), ())
+        self._known.append(known)
+        n_passes, due, survey_due = 0, _FIRST_INTERVAL, _FIRST_SURVEY
 
         def renew(params: MixtureParameters) -> Mixture | None:
-            nonlocal next_regrouping, next_survey
-            if (n := next(passes)) < next_regrouping:
+            nonlocal n_passes, due, survey_due
+            if (n_passes := n_passes + 1) < due:
                 return None
-            next_regrouping = n + min(_FIRST_INTERVAL + _INTERVAL_SHARE * n, _LONGEST_INTERVAL)
-            if survey := n >= next_survey:
-                next_survey = n * _SURVEY_GROWTH
-            return grouping.regroup(params, survey)
+            due = n_passes + min(_FIRST_INTERVAL + _INTERVAL_SHARE * n_passes, _LONGEST_INTERVAL)
+            if survey := n_passes >= survey_due:
+                survey_due = _SURVEY_GROWTH * n_passes
+            known.grouping = known.grouping.renewed(params, survey)
+            return known.grouping.model
 
-        for step in with_momentum(grouping.regroup(params), source, params, renew):
-            source.kept[LATEST] = step.point
+        for step in with_momentum(known.grouping.model, known.grouping.source, params, renew):
+            known.suits = step.point.params, step.point.successor
             yield step
-
-    def _precision(
-        self, model: Mixture, params: MixtureParameters, batch: Batch, tol: float
-    ) -> np.dtype:
-        glance = ArraySource({**batch.take(slice(None, None, 1 + len(batch.X) // _GLANCE_ROWS))})
-        size = 1 + np.median(np.abs(model.row_scores(params, glance)))
-        return self.precision if tol > SETTINGS.float32_resolution * size else model.precise.precision
 
     def exact(
         self,
@@ -97,9 +134,10 @@ class Schemes:
                 run.advance(remaining_gain_below(tol), self.max_passes)
                 params, bound, is_top = run.params, run.objective, run.converged
                 del run
-            source.kept.pop(LATEST, None)
+            self._known.clear()  # so a bound that was loose is followed by a new grouping
             point = Point.at(model, params, source)
             gain = point.objective - (bound if best is None else max(bound, best.objective))
+            if P('V',0): print('gap',gain/tol)
             best = point if best is None or point.objective > best.objective else best
             # The run on the bound has already met the stopping rule, and waited at any saddle.
             yield Step(best, 0.0 if is_top and gain < tol else math.inf)
