@@ -52,9 +52,7 @@ class Settings:
     # The budget for challenges. A move that gains `paying` tolerances does not draw on it.
     budget_passes: float = 12  # over all rows, and
     budget_work: float = 5e8  # this,
-    small_budget_work: float = (
-        8e9  # or this on up to `small_rows`, and less in proportion beyond
-    )
+    small_budget_work: float = 8e9  # or this on up to `small_rows`, and ever less on more
     small_rows: int = 2000
     paying: float = 100
     pass_overhead: float = 3e6  # the interpreter's time
