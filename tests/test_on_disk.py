@@ -93,7 +93,7 @@ def test_errors_name_the_row_in_the_file(store):
 @pytest.mark.parametrize("algorithm", ["auto", "online"])
 def test_a_fit_holds_no_copy(tmp_path, monkeypatch, dtype, algorithm):
     monkeypatch.setattr(base, "_BATCH_BYTES", 2**20)
-    X = np.tile(blobs(20_000, d=8)[0].astype(dtype), (50, 1)).astype(dtype)
+    X = np.tile(blobs(20_000, d=8)[0].astype(dtype), (100, 1)).astype(dtype)
     np.save(tmp_path / "X.npy", X)
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     model = GaussianMixture(3, covariance_type="diag", algorithm=algorithm, random_state=0)

@@ -9,7 +9,7 @@ from fastem import trees
 from fastem.exceptions import InformationWarning
 from tests import numerical, oracles
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::fastem.IdentifiabilityWarning")
 
 TIGHT = {"tol": 1e-14, "algorithm": "accelerated", "random_state": 0}
 

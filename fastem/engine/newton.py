@@ -22,7 +22,7 @@ from fastem.engine.acceleration import (
 from fastem.engine.model import Point
 from fastem.engine.run import Step
 from fastem.engine.schemes import FLOAT32_NOISE, plain_step
-from fastem.engine.stopping import Outlook
+from fastem.engine.stopping import LONGEST_PROBED, Outlook
 from fastem.products import SERIAL_SIDE, dot
 from fastem.sources import Source
 
@@ -30,7 +30,6 @@ COARSE = "coarse"  # under which a source may keep fewer rows that have the same
 
 _CRAWLING = 3e-4  # the share of the way that an EM step goes
 _PATIENCE, _PASSES_PER_PROBE = 15, 3  # accelerated EM first gets both of these
-_LONGEST = 512  # of the vector. Beyond, the probes would show too few of its directions.
 _PROBED_ROWS = 16_384  # of larger data
 _SOLVED = 1e-3  # of the slope, left unexplained by the probes
 _INDEPENDENT = 1e-4
@@ -66,7 +65,7 @@ def adaptive(
 
 
 def _crawls(step: Step) -> bool:
-    return bool(step.memory.least_curvature < _CRAWLING and len(step.point.image) <= _LONGEST)
+    return bool(step.memory.least_curvature < _CRAWLING and len(step.point.image) <= LONGEST_PROBED)
 
 
 def _no_lower(step: Step, objective: float) -> Step:

@@ -8,12 +8,14 @@ from fastem.engine.run import Rule, Run
 from fastem.sources import Source
 
 HISTORY_NEEDED = 64  # objectives that a warm start should hand on
+LONGEST_PROBED = 512  # of a model's vector. Beyond, probes would show too few of its directions.
 
 # What a default fit may leave, in nats. Estimates err, so each is well inside what is promised.
 _NATS_PER_ROW, _LEAST_NATS, _MOST_NATS = 1e-6, 1e-3, 0.1
 _FEW_PARAMETERS, _NATS_PER_PARAMETER = 200, 0.003
 _MOST_OBSERVATIONS = 1e12  # beyond, a nat is lost in the objective's rounding
 
+_CRAWLING, _DOUBT = 3e-3, 10
 _SADDLE_PASSES = 60
 _SADDLE_GAIN, _EXACT = 1e-3, 1e-14  # of the tolerance
 _ROUNDING = 1e-14
@@ -66,12 +68,16 @@ def last_step_below(tol: float) -> Rule:
     return rule
 
 
-def remaining_gain_below(tol: float) -> Rule:
+def remaining_gain_below(tol: float, wary: bool = True) -> Rule:
+    """If ``wary``, a few secants are doubted where EM crawls: they may have missed a saddle."""
+
     def rule(run: Run) -> bool:
         assert run.step is not None
         point, remaining = run.step.point, run.step.remaining
         if remaining is None:
             remaining = extrapolate_gain(run.history)
+        if wary and run.step.memory and run.step.memory.least_curvature < _CRAWLING:
+            remaining *= _DOUBT if len(point.image) <= LONGEST_PROBED else 1
         if run.step.is_short or not remaining < tol:
             return False
         if not run.model.is_near_symmetry(point.statistics, point.params):

@@ -28,6 +28,8 @@ class Recording(NamedTuple):
 
     steps: np.ndarray | float = 0.0  # of each column; 0 for one that is continuous
     n_independent: float = math.inf  # the rows, not counting copies
+    # Of each column's distinct values, as a standard deviation; 0 if none is repeated.
+    spreads: np.ndarray | float = 0.0
 
     @property
     def variances(self) -> np.ndarray:

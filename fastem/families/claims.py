@@ -28,13 +28,25 @@ def doubtful(
     few = collapsed | (rows < fewest_rows)
     if (narrow := ~few & (narrowness > rows + 1)).any():
         few |= narrow & by_chance()
-    return np.asarray(few & (rows > _EMPTY_ROWS))
+    return np.asarray(few & (collapsed | (rows > _EMPTY_ROWS)))
 
 
 def pooled(spreads: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.asarray(np.einsum("c,c...->...", rows / rows.sum(), spreads))
 
 
-def with_one_more_row(spreads: np.ndarray, rows: np.ndarray, which: np.ndarray) -> np.ndarray:
+def with_one_more_row(
+    spreads: np.ndarray, rows: np.ndarray, which: np.ndarray, at_masses: np.ndarray
+) -> np.ndarray:
+    """``at_masses`` are that row's variances where a component sits on one value, and else 0.
+
+    There the pooled ones will not do: a point mass would gain from every split of the others.
+    """
+    typical, is_free = pooled(spreads, rows), at_masses == 0
+    if spreads.ndim == 3:
+        own = at_masses[:, None] * np.eye(len(typical))
+        more = typical * is_free[:, None] * is_free[:, :, None] + own
+    else:
+        more = typical * is_free + at_masses
     share = per_component(which / (rows + 1), spreads)
-    return np.asarray((1 - share) * spreads + share * pooled(spreads, rows))
+    return np.asarray((1 - share) * spreads + share * more)

@@ -87,7 +87,8 @@ class MixtureExplorer:
         self, first: MixtureParameters, second: MixtureParameters, sample: ArraySource
     ) -> bool:
         old, new = (self.model.labels(params, sample) for params in (first, second))
-        return keeps_groups(old, new, sample.whole().weights, _DISAGREEMENT)
+        weights = sample.whole().weights
+        return all(keeps_groups(*pair, weights, _DISAGREEMENT) for pair in ((old, new), (new, old)))
 
     def focus(
         self, params: MixtureParameters, source: Source, sample: ArraySource, rng: Random

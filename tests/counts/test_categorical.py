@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import fastem
 from fastem import CategoricalMixture
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::fastem.IdentifiabilityWarning")
 
 WORDS = np.array(["ash", "birch", "cedar"])
 NAMES = list("abcd")

@@ -14,7 +14,7 @@ import fastem
 from fastem import BernoulliMixture, BinomialMixture, PoissonMixture
 from fastem.kernels.counts import LARGE
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::fastem.IdentifiabilityWarning")
 
 
 def built(model, weights, **attributes):

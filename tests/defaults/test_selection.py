@@ -66,3 +66,10 @@ def test_a_probability_of_zero_does_not_ruin_held_out_scores(kind):
     assert found.best_.n_components == 3
     assert_allclose(table.ranked_by, table.heldout)
     assert_allclose(table.heldout, -table.log_likelihood / len(X), rtol=0.12)
+
+
+@each("full", "spherical", "normal", "regressions")
+def test_a_point_mass_does_not_pay_for_splitting_the_other_rows(kind):
+    values = np.r_[np.zeros(2000), np.random.default_rng(0).normal(6, 1, 500)]
+    found, _ = heard(fastem.select, make(kind), *arguments(kind, values), n_components=[2, 3])
+    assert found.best_.n_components == 2

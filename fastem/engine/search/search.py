@@ -140,7 +140,9 @@ class Search:
         is_worth_bins = is_same and (trials.was_slow or is_slow(best.run))
         if is_worth_bins and (bins := self.explorer.coarse(best.run.params, self.rows)):
             self.rows.kept[COARSE] = bins
-            return self._on_level(self._trials(self.explorer, bins, tol), best)
+            return self._on_level(
+                self._trials(self.explorer, bins, tol / SETTINGS.bins_finer), best
+            )
         for rows in self._levels():
             best = self._on_level(self._trials(trials.explorer, rows), best)
         is_resolved = tol > SETTINGS.float32_resolution * (1 + abs(best.claim))

@@ -83,7 +83,7 @@ class Trials:
 
     def advance(self, run: Run, n_passes: float = math.inf) -> Run:
         before = run.n_passes + run.n_probes
-        run.advance(remaining_gain_below(self.tol), int(min(n_passes, self.max_passes)))
+        run.advance(remaining_gain_below(self.tol, wary=False), int(min(n_passes, self.max_passes)))
         self.n_passes += run.n_passes + run.n_probes - before
         return run
 

@@ -248,6 +248,8 @@ class CensoredExponential(Censored):
         which = claims.doubtful(rows, 2, components.collapsed, typical / means, by_chance)
         if "rates" in self.fixed or not (which.any() or self.has_spikes(components)):
             return None
+        if np.any(self.recording.spreads):  # see `claims.with_one_more_row`
+            typical = np.where(components.collapsed, self.recording.spreads, typical)
         means = np.where(which, (rows * means + typical) / (rows + 1), means)
         return Exponentials(1 / np.maximum(means, self.recording.steps))
 

@@ -190,7 +190,8 @@ class ExpertFamily(Family):
         which = claims.doubtful(rows, self.fewest_rows, components.collapsed, narrowness, by_chance)
         if "sigmas" in self.fixed or not (which.any() or self.has_spikes(components)):
             return None
-        variances = claims.with_one_more_row(variances, rows, which)
+        at_masses = components.collapsed * np.square(self.recording.spreads)
+        variances = claims.with_one_more_row(variances, rows, which, at_masses)
         return components._replace(sigmas=np.sqrt(np.maximum(variances, self._step_floor)))
 
     @property

@@ -141,10 +141,9 @@ class GaussianFamily(Family):
         for floors in (self.floor.variances, self._step_floors):
             flat = varying & (diagonals(components.covariances)[own] <= RESTING * floors)
             if flat.any():
-                values = (
-                    f"{components.means[c, j]:z.6g} in {columns[j]}"
-                    for j in np.flatnonzero(flat).tolist()
-                )
+                means = components.means[c]
+                means = np.where(means * means < self.floor.variances, 0, means)  # but for rounding
+                values = (f"{means[j]:z.6g} in {columns[j]}" for j in np.flatnonzero(flat).tolist())
                 return f"all hold {listed(values)}"
         pressures = precision_diagonals(components.factors)[own] * self._step_floors * varying
         involved = np.flatnonzero(pressures >= pressures.max() / 100).tolist()
@@ -166,7 +165,11 @@ class GaussianFamily(Family):
                 rows, self.fewest_rows, components.collapsed, narrowness, by_chance
             )
             if which.any():
-                covariances = claims.with_one_more_row(covariances, rows, which)
+                is_flat = diagonals(covariances) <= RESTING * self.floor.variances
+                at_masses = is_flat * np.square(self.recording.spreads)
+                if self.structure.is_spherical:
+                    at_masses = at_masses.mean(axis=1, keepdims=True)
+                covariances = claims.with_one_more_row(covariances, rows, which, at_masses)
         if self.has_spikes(components):
             covariances = raised(covariances, self._step_floors)
         elif covariances is components.covariances:
