@@ -76,7 +76,7 @@ def _no_lower(step: Step, objective: float) -> Step:
 
 def _rows_to_probe(source: Source) -> Source:
     if COARSE in source.kept:
-        return source.kept[COARSE]  # type: ignore[no-any-return]
+        return source.kept[COARSE]
     return (source.n_rows > 3 * _PROBED_ROWS and source.thinned(_PROBED_ROWS)) or source
 
 

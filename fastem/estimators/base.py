@@ -181,7 +181,7 @@ class EMEstimator(BaseEstimator):
         self.lower_bounds_ = [objective * unit for objective in run.objectives]
         self.lower_bound_ = self.lower_bounds_[-1] if run.n_passes else -math.inf
         self._history = {"data": digest, "objectives": run.history[-HISTORY_NEEDED:]}
-        vars(self).pop("_n_seeds", None)
+        self.__dict__.pop("_n_seeds", None)
 
     def _history_on(self, digest: str) -> list[float]:
         """The objectives of earlier fits, if those were on the same data."""

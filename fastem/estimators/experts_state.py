@@ -139,7 +139,7 @@ class ExpertsState(Streaming):
 
     def _export_components(self, components: Experts, dtype: np.dtype) -> None:
         self.coef_, self.intercept_, self.sigmas_ = map(np.array, components[:3])
-        vars(self).pop("gate_coef_", None)
+        self.__dict__.pop("gate_coef_", None)
         if self._is_softmax():
             self.gate_coef_ = np.array(components.gate)
 

@@ -118,8 +118,9 @@ def _from_form(name: str, values: np.ndarray, means: np.ndarray, is_fits: bool) 
 def _check_forms(forms: dict[str, np.ndarray], means: np.ndarray, structure: Structure) -> None:
     first, *others = forms
     if first != "precisions_cholesky_":
-        public = forms[first].reshape(structure.public_shape(*means.shape))
-        as_positive_definite(public, structure, *means.shape, first)
+        k, d = means.shape
+        public = forms[first].reshape(structure.public_shape(k, d))
+        as_positive_definite(public, structure, k, d, first)
     with np.errstate(all="ignore"):
         gaussians = _from_form(first, forms[first], means, is_fits=False)
     if not (np.isfinite(gaussians.factors).all() and np.isfinite(gaussians.log_dets).all()):

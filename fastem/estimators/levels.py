@@ -77,10 +77,10 @@ def doubts(estimator: Any) -> Iterator[str]:
     ]
     if columns:
         yield (
-            f"Column(s) {listed(columns)} look like measurements or identifiers. Each distinct value"
-            " is a level that has nothing to do with its neighbours, and new values will be refused."
-            " Bin them, drop them or use a Gaussian model. If they are levels, list them in"
-            " categories."
+            f"Column(s) {listed(columns)} look like measurements or identifiers. Each distinct"
+            " value is a level that has nothing to do with its neighbours, and new values will be"
+            " refused. Bin them, drop them or use a Gaussian model. If they are levels, list them"
+            " in categories."
         )
 
 

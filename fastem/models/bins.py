@@ -34,7 +34,7 @@ def binned(source: Source, most: int, widths: np.ndarray | None = None) -> Array
 
 
 def _of_batch(gather: functools.partial, batch: Batch) -> Batch | None:
-    return gather(batch.pieces(1 + _PIECE_CELLS // batch.X.shape[1]))  # type: ignore[no-any-return]
+    return gather(batch.pieces(1 + _PIECE_CELLS // batch.X.shape[1]))
 
 
 def _gathered(most: int, widths: np.ndarray | None, pieces: Iterable[Batch]) -> Batch | None:

@@ -194,11 +194,29 @@ class Mixture:
         return self.collapsed(params) | (params.weights < _NEARLY_EMPTY)
 
     def is_near_symmetry(self, statistics: MixtureStatistics, params: MixtureParameters) -> bool:
-        first, second, _ = self.twins(statistics, params)
-        weights = params.weights
-        return bool(
-            (np.minimum(weights[first], weights[second]) > _TWIN_WEIGHT / len(weights)).any()
+        first, second, gaps = self.twins(statistics, params)
+        weights, k = params.weights, len(params.weights)
+        heavy = np.flatnonzero(np.minimum(weights[first], weights[second]) > _TWIN_WEIGHT / k)
+        if self.n_parameters <= _FEW_PARAMETERS * k:
+            return bool(len(heavy))
+        # Among many correlated columns, gaps that are each small can still tell every row apart.
+        return any(
+            self._divergence(statistics, params, first[pair], second[pair]) < 1
+            for pair in heavy[gaps[heavy].argsort(kind="stable")[:_TWINS_EACH]]
         )
+
+    def _divergence(
+        self, statistics: MixtureStatistics, params: MixtureParameters, own: int, other: int
+    ) -> float:
+        """The nats that each row of one component would lose under the other."""
+        places = np.arange(k := len(statistics.counts))
+        parts = (part[[own] * k] if len(part) == k else part for part in statistics.averages)
+        averages = statistics.averages._make(parts)
+        kept, moved = (
+            self.family.expected_log_density(params.components, 1.0 * (places == c), averages)
+            for c in (own, other)
+        )
+        return kept - moved
 
     def twins(
         self, statistics: MixtureStatistics, params: MixtureParameters
@@ -354,6 +372,7 @@ _NEARLY_EMPTY = 1e-12
 _MIN_COMPONENT_ROWS = 20
 _TWIN_DISTANCE = 0.15  # standard deviations
 _TWINS_EACH = 4  # the closest pairs that are looked at, for each component
+_FEW_PARAMETERS = 50  # of one component
 _TWIN_WEIGHT = 0.05  # of an equal share
 _NO_DENSITY = (
     "Some rows of X have no finite density under any component: the parameters are not finite, or"
