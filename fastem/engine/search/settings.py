@@ -20,6 +20,7 @@ class Settings:
     trial_tol: float = 1e-4
     slack: float = 10  # on all rows, no more than this many times what the final run may leave
     sampling_noise: float = 0.02  # on a sample, at least this share of what is only overfitting
+    bins_finer: float = 30  # than the final run, since passes over bins cost so little
 
     # A sample of n rows misjudges the gap between two optima by about this over √n.
     sampling_error: float = 1
@@ -52,9 +53,7 @@ class Settings:
     # The budget for challenges. A move that gains `paying` tolerances does not draw on it.
     budget_passes: float = 12  # over all rows, and
     budget_work: float = 5e8  # this,
-    small_budget_work: float = (
-        8e9  # or this on up to `small_rows`, and less in proportion beyond
-    )
+    small_budget_work: float = 8e9  # or this on up to `small_rows`, and ever less on more
     small_rows: int = 2000
     paying: float = 100
     pass_overhead: float = 3e6  # the interpreter's time
