@@ -18,7 +18,6 @@ from fastem.kernels.vector import bits, maximum, total, where, widen
 # a fit they stay well above the denormal numbers, which are slow, even after multiplying by data.
 FIT_CUTOFF = {4: -45.0, 8: -600.0}
 SCORING_CUTOFF = {4: -86.0, 8: -707.0}
-BOUND_CUTOFF = {4: -10.0, 8: -20.0}  # in a fit that raises only a lower bound
 
 _LARGEST_PRODUCT = 1e25  # float32 has room for one more factor
 

@@ -52,6 +52,7 @@ class Blocks(NamedTuple):
 class Neighbourhoods(NamedTuple):
     rows: np.ndarray  # of a batch, block by block. They need not be all of its rows.
     blocks: tuple[Blocks, ...]
+    cutoff: float = -20  # in a fit, a score so far below its row's best counts as nothing
 
     @property
     def n_pairs(self) -> int:

@@ -13,7 +13,7 @@ from fastem.engine.model import NothingObservedError
 from fastem.exceptions import FitError
 from fastem.families.base import EMPTY_SHARE, FLOAT32, FLOAT64, Family, Plan, Sums, per_component
 from fastem.kernels import assignment, transfer
-from fastem.kernels.assignment import BOUND_CUTOFF, FIT_CUTOFF, SCORING_CUTOFF
+from fastem.kernels.assignment import FIT_CUTOFF, SCORING_CUTOFF
 from fastem.kernels.neighbourhoods import Neighbourhoods, sweep_neighbourhoods
 from fastem.kernels.stage import Stage
 from fastem.kernels.survey import ignore_blank_rows
@@ -51,7 +51,7 @@ LABELLED = (transfer.load.using(X="init_labels", x="labels"), assignment.follow_
 KNOWN = (LABELLED[0], assignment.rule_out_others, *SOFT)
 RANDOM = (assignment.draw_uniforms.using(uniforms="scores"), *SOFT)
 _OVERLAY = (*SOFT, *LABELLED)
-_LOSSES = (*SOFT, assignment.removal_loss)
+LOSSES = (*SOFT, assignment.removal_loss)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -169,7 +169,7 @@ class Mixture:
 
         def by_chance() -> np.ndarray:
             operands = {"losses": shares.shape}
-            sums = source.reduce(functools.partial(self.score_batch, params, _LOSSES, operands))
+            sums = source.reduce(functools.partial(self.score_batch, params, LOSSES, operands))
             return removal_losses(params, sums) / source.total_weight * n_rows < self.chance_gain(
                 n_rows
             )
@@ -332,7 +332,8 @@ class Mixture:
             plan = self._plan(params, precision, missing)
             weights = _weights(weighted and "sample_weight" in batch.columns, weighted and missing)
             chain = (*plan.read, *weights, *plan.density, *stages)
-            sums = self._sweep(plan, chain, batch, SCORING_CUTOFF, plan.row_work, operands)
+            cutoff = SCORING_CUTOFF[plan.dtype.itemsize]
+            sums = self._sweep(plan, chain, batch, cutoff, plan.row_work, operands)
             if math.isfinite(sums["objective"].item()):
                 return sums
         raise ValueError(_NO_DENSITY)
@@ -344,19 +345,21 @@ class Mixture:
         weights = _weights("sample_weight" in batch.columns, self.family.missing)
         operands = {"stream": np.array([key, batch.first])} if key else {}
         chain = (*plan.read, *weights, *stages)
-        cutoffs = FIT_CUTOFF if self.neighbourhoods is None else BOUND_CUTOFF
-        return self._sweep(plan, chain, batch, cutoffs, 2 * plan.row_work, operands)
+        cutoff = (
+            self.neighbourhoods.cutoff if self.neighbourhoods else FIT_CUTOFF[plan.dtype.itemsize]
+        )
+        return self._sweep(plan, chain, batch, cutoff, 2 * plan.row_work, operands)
 
     def _sweep(
         self,
         plan: Plan,
         stages: Stages,
         batch: Batch,
-        cutoffs: dict[int, float],
+        cutoff: float,
         row_work: float,
         operands: dict[str, Any],
     ) -> Sums:
-        shared = assignment.operands(self.family.n_components, cutoffs[plan.dtype.itemsize])
+        shared = assignment.operands(self.family.n_components, cutoff)
         operands = {**shared, **batch.columns, **plan.operands, **operands}
         if self.neighbourhoods is None:
             return sweep(stages, operands, len(batch.X), plan.dtype, row_work)

@@ -53,6 +53,8 @@ class Target(NamedTuple):
 
 
 class Moves:
+    are_vetted = False
+
     def __init__(
         self,
         model: Mixture,

@@ -65,7 +65,7 @@ class _Contest:
             if (gain := challenger.claim - self.best.claim) <= trials.tol:
                 self._note_loser(challenger)
                 continue
-            if gain > SETTINGS.paying * trials.tol:
+            if moves.are_vetted or gain > SETTINGS.paying * trials.tol:
                 self.last_pass += trials.n_passes - before
             self.rivals.append(self.best)
             self.best = challenger

@@ -25,6 +25,10 @@ class Moves(Protocol):
     def has_weak_part(self) -> bool:
         """Whether some part has few rows, or is hardly missed when it is left out."""
 
+    @property
+    def are_vetted(self) -> bool:
+        """Whether only clear gains are offered. Those that succeed then cost none of the budget."""
+
     def promising(self) -> Iterable[Start]:
         """Those that the rows speak for, best first."""
 

@@ -16,6 +16,8 @@ from fastem.sources.sequences import Sequences
 
 
 class ChainMoves:
+    are_vetted = False
+
     def __init__(
         self, explorer: Any, params: HMMParameters, sample: Sequences, rng: Random
     ) -> None:

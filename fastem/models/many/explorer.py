@@ -2,25 +2,22 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
 from fastem.engine.search import Start
 from fastem.models.explorer import MixtureExplorer
-from fastem.models.many.growth import grown, settled
+from fastem.models.many.growth import can_tangle, grown, regrown
 from fastem.models.many.halves import neutral
-from fastem.models.many.rearrangements import Fit, Rearrangements
 from fastem.models.many.schemes import Schemes, can_be_grouped
 from fastem.models.mixture import SOFT, Mixture, MixtureParameters
 from fastem.models.starts import Starts
 from fastem.sources import ArraySource, Random, Source
 
 _FEW_COMPONENTS = 16
-# In multiply-adds. Below these, grouping a row costs as much as scoring it, and a pass is so cheap
-# that trying one move at a time is affordable.
-_LEAST_ROW_WORK, _LEAST_PASS_WORK = 2000, 5e7
+_LEAST_PASS_WORK = 5e7  # multiply-adds. Below this, trying one move at a time is affordable.
+_SAMPLE_ROWS_EACH = 1000  # among many splits and merges, fewer would let some win by chance
 _ROWS_TO_SPLIT = 2  # times a component's fewest rows
 
 
@@ -33,13 +30,16 @@ def has_many_components(recipe: Starts, n_rows: int) -> bool:
         return False
     params = neutral(model)
     plan = family.plan(params.components, params.log_weights, model.precision, family.missing)
-    work = 2 * plan.row_work
-    return plan.axes is not None and work >= max(_LEAST_ROW_WORK, _LEAST_PASS_WORK / n_rows)
+    return plan.axes is not None and 2 * plan.row_work * n_rows >= _LEAST_PASS_WORK
 
 
 @dataclasses.dataclass
 class GrowingExplorer(MixtureExplorer):
     schemes: Schemes = dataclasses.field(kw_only=True)
+
+    @property
+    def sample_rows(self) -> int:
+        return max(super().sample_rows, _SAMPLE_ROWS_EACH * self.model.family.n_components)
 
     def draw(self, source: Source, size: int, rng: Random) -> ArraySource:
         if size >= source.n_rows and can_be_grouped(source):
@@ -48,10 +48,10 @@ class GrowingExplorer(MixtureExplorer):
 
     def starts(self, sample: ArraySource, rng: Random, racing: bool) -> Iterator[Start]:
         """Only one races. Two differ in many places, each better in some, so neither wins much."""
-        while True:
-            yield functools.partial(self._grown, sample, rng)
-            if racing:
-                return
+        starts: Iterator[Start] = itertools.repeat(functools.partial(self._grown, sample, rng))
+        if can_tangle(self.model):
+            starts = super().starts(sample, rng, racing)
+        return itertools.islice(starts, 1 if racing else None)
 
     def _grown(self, sample: ArraySource, rng: Random) -> MixtureParameters:
         model, rows = self.schemes.quickest(self.recipe.model, sample)
@@ -69,18 +69,11 @@ class _Moves:
     sample: ArraySource
 
     has_weak_part = False  # among many, one always is
+    are_vetted = True
 
     def promising(self) -> Iterator[Start]:
-        """All rearrangements that clearly gain, and if that fails ever fewer."""
-        grouping = self.schemes.grouping(self.model, self.sample, self.params)
-        found = settled(Fit(grouping, self.params), n_passes=1)
-        pairs = found.pairs()
-        while len(pairs):
-            yield functools.partial(self._applied, found, pairs)
-            pairs = pairs[: len(pairs) // 2]
-
-    def _applied(self, found: Rearrangements, pairs: np.ndarray) -> MixtureParameters:
-        return self.schemes.remember(self.sample, found.apply(*pairs.T, np.zeros(0, np.int64)))
+        for fit in regrown(self.schemes.fit(self.model, self.sample, self.params)):
+            yield functools.partial(self.schemes.remember, self.sample, fit)
 
     repairs = promising
 

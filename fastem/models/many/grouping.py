@@ -86,7 +86,7 @@ class Grouping:
 
     def inherited(self, model: Mixture, children: np.ndarray, more_rows: np.ndarray) -> Self:
         """For a model in which each component has become one or two: ``children`` (k, 2)."""
-        (rows, parts), k = self.neighbourhoods, model.family.n_components
+        (rows, parts, _), k = self.neighbourhoods, model.family.n_components
         lists = [np.unique(children[own]) for blocks in parts for own in blocks.neighbours]
         more_spans = len(rows) + cut(np.array([len(more_rows)]))[0]
         spans = np.concatenate([*(blocks.spans for blocks in parts), more_spans])
@@ -99,7 +99,8 @@ class Grouping:
     def _with(
         self, model: Mixture, rows: np.ndarray, spans: np.ndarray, lists: list, affinity: Any
     ) -> Self:
-        found = Neighbourhoods(rows, tuple(blocks for _, blocks in _in_parts(spans, lists)))
+        parts = tuple(blocks for _, blocks in _in_parts(spans, lists))
+        found = Neighbourhoods(rows, parts, math.log(self.left_out))
         model = dataclasses.replace(model, neighbourhoods=found)
         return dataclasses.replace(self, model=model, affinity=affinity.tocsr())
 

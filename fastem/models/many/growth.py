@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -18,12 +19,24 @@ _DESERVING = 0.25  # of the gain of the last split that the least growth takes
 _FEWEST_ROWS, _FEWEST_ROWS_EACH, _ROWS_PER_COLUMN = 4096, P('MR',128), P('RR',12)
 _LEFT_OUT = P('GL',3e-3)
 
+# A split is tried if it gains this many times what a merge costs, or what the median split gains,
+_CAUTION, _STANDING_OUT = 1.25, 2.5
+_DEVIATIONS = 3  # and by more than two splits differ by chance
+_MOST_ROUNDS = 4
+_FEW_PARAMETERS = 30  # of one component
+_PASSES_TO_PART = int(P('PP',10))
 
-def settled(fit: Fit, n_passes: int = _PASSES) -> Rearrangements:
+
+def can_tangle(model: Mixture) -> bool:
+    """In few columns, a grown component may lie across others, and no one split undoes that."""
+    return model.n_parameters <= _FEW_PARAMETERS * model.family.n_components
+
+
+def settled(fit: Fit, n_passes: int = _PASSES, thorough: bool = True) -> Rearrangements:
     grouping = fit.grouping.renewed(fit.params)
     steps = with_momentum(grouping.model, grouping.source, fit.params)
     point = next(itertools.islice(steps, n_passes - 1, None)).point
-    return Rearrangements(grouping, point.params, point.statistics)
+    return Rearrangements(grouping, point.params, point.statistics, point.objective, thorough)
 
 
 def grown(model: Mixture, source: ArraySource, rng: Random) -> Fit:
@@ -39,10 +52,44 @@ def grown(model: Mixture, source: ArraySource, rng: Random) -> Fit:
     fit = Fit(Grouping.dense(one, source, np.sort(order[: n_rows(1)]), _LEFT_OUT), neutral(one))
     while (size := len(fit.params.weights)) < k:
         least, most = (min(math.ceil(share * size), k - size) for share in (_LEAST_GROWTH, _GROWTH))
-        found = settled(fit)
+        found = settled(fit, thorough=False)
         gains = found.halves.gains
         ranked = np.lexsort((-found.statistics.counts, -gains))[:most]
         count = max(least, np.count_nonzero(gains[ranked] > _DESERVING * gains[ranked[least - 1]]))
         more_rows = np.sort(order[n_rows(size) : n_rows(size + count)])
-        fit = found.apply(ranked[:count], ranked[:0], more_rows)
+        fit = found.split(ranked[:count], more_rows)
     return fit
+
+
+def regrown(fit: Fit) -> Iterator[Fit]:
+    """Better fits of the same size, each by many splits and then as many merges.
+
+    The passes in between let the halves find their clusters, which shows what has become spare.
+    Each try splits further than the last: a tangle of long components needs several rounds.
+    """
+    before = larger = settled(fit, n_passes=1)
+    total, gains = before.source.total_weight, before.halves.gains
+    noise = _DEVIATIONS * math.sqrt(before.model.n_parameters / before.k) * total / len(before.rows)
+    costs = before.merges.costs[before.donors()]
+    pays = np.sort(gains)[::-1][: len(costs)] > _CAUTION * costs.clip(0) + noise
+    stands_out = gains > _STANDING_OUT * max(np.median(gains), 0) + noise
+    count = max(np.count_nonzero(pays), np.count_nonzero(stands_out))
+    for _ in range(_MOST_ROUNDS if can_tangle(before.model) else 1):
+        gains = larger.halves.gains
+        if not len(owners := np.argsort(-gains, kind="stable")[: min(count, (gains > 0).sum())]):
+            return
+        larger = settled(larger.split(owners), _PASSES_TO_PART)
+        after = _shrunk(larger, before.k)
+        if P('V',0): print('offer',pays.sum(),len(owners),gains[owners].round()[:8],after and round((after.objective-before.objective)*total))
+        if after and (after.objective - before.objective) * total > noise:
+            yield Fit(after.grouping, after.params)
+        count = 2 * count + 2
+
+
+def _shrunk(found: Rearrangements, k: int) -> Rearrangements | None:
+    """The cheapest merges first, since they change what the others cost."""
+    while (excess := found.k - k) > 0:
+        if not len(donors := found.donors()[: math.ceil(excess / 2)]):
+            return None
+        found = settled(found.merged(donors))
+    return found

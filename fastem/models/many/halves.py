@@ -20,6 +20,7 @@ from fastem.models.splits import Groups
 from fastem.sources import ArraySource, Batch
 
 _STEPS = int(P('HS',2))  # of EM on each pair
+_TAIL = 0.7  # standard deviations. It cuts off one of three clusters in a row, or a far and small one.
 _CUT_COLUMNS = 2**11  # components times features, that are cut at a time
 _ROW_SCORES = (*SCORED, transfer.store.using(values="row_scores"))
 
@@ -55,8 +56,9 @@ def halves(
     source: ArraySource,
     rows: np.ndarray,
     sizes: np.ndarray,
+    thorough: bool,
 ) -> Halves:
-    """The better for each component of two ways to part its rows: by side, and by spread.
+    """The best way to part each component's rows: by side, by spread, and if ``thorough`` by tail.
 
     The rows are in the components' order, and each has so many.
     """
@@ -73,7 +75,8 @@ def halves(
     twins = double.start(taken(np.arange(2 * k) // 2, whole), neutral(double), drawn=True)
     rows_per_count = np.repeat(sizes / np.maximum(whole.counts, 1e-300), 2)
     parts, gains, given = [], [], np.zeros(source.n_rows, np.uint8)
-    for given[rows] in (_sides(model, batch, rows, sizes), is_core):
+    heights = _heights(model, batch, rows, sizes)
+    for given[rows] in (heights > 0, is_core, *([_in_tail(heights, labels)] if thorough else [])):
         labelled = source.attach(init_labels=given)
         found = double.gather(twins, labelled, LABELLED, model.precision)[0]
         pairs = double.start(found, twins, drawn=True)
@@ -88,10 +91,16 @@ def halves(
     return Halves(taken(places, *parts), np.max(gains, axis=0))
 
 
-def _sides(model: Mixture, batch: Batch, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Whether each row lies beyond its component's cut."""
+def _in_tail(heights: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Whether each row lies well out on its component's longer side."""
+    count, second, third = (np.bincount(labels, heights**power)[labels] for power in (0, 2, 3))
+    return np.asarray(np.copysign(1, third) * heights > _TAIL * np.sqrt(second / count))
+
+
+def _heights(model: Mixture, batch: Batch, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """How far each row lies beyond its component's cut."""
     step = 1 + _CUT_COLUMNS // model.family.features(Batch(batch.take(rows[:1]))).shape[1]
-    edges, sides = np.cumsum([0, *sizes]), np.zeros(len(rows), bool)
+    edges, heights = np.cumsum([0, *sizes]), np.zeros(len(rows))
     for first in range(0, len(sizes), step):
         own = sizes[first : first + step]
         span = slice(edges[first], edges[first + len(own)])
@@ -99,6 +108,6 @@ def _sides(model: Mixture, batch: Batch, rows: np.ndarray, sizes: np.ndarray) ->
             labels = np.repeat(np.arange(len(own)), own)
             groups = Groups(Features(model.family, Batch(batch.take(rows[span]))), labels, len(own))
             axes, levels, _ = groups.cuts()
-            heights = np.einsum("nj,nj->n", groups.points(slice(None)), axes[labels])
-            sides[span] = heights > levels[labels]
-    return sides
+            along = np.einsum("nj,nj->n", groups.points(slice(None)), axes[labels])
+            heights[span] = along - levels[labels]
+    return heights

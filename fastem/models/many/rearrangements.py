@@ -1,7 +1,4 @@
-"""Moves of many components at once: some are split, and as many pairs are merged.
-
-Each split and each merge is judged on its own rows alone.
-"""
+"""The splits and merges of a fit, each judged on its own rows alone."""
 
 import dataclasses
 import functools
@@ -12,9 +9,10 @@ from scipy import sparse
 
 from fastem.models.many.grouping import Grouping, block_sums, cut, within, P
 from fastem.models.many.halves import Halves, halves, neutral, resized, taken
-from fastem.models.mixture import MixtureParameters, MixtureStatistics
+from fastem.models.mixture import LOSSES, MixtureParameters, MixtureStatistics, removal_losses
 
-_CAUTION = P('CA',2)  # a split must gain this many times what its merge costs
+_NO_ROWS = np.zeros(0, np.int64)
+_SHARED_LOSS = 2  # nats a row. A larger loss may have been cut off at what float32 resolves.
 
 
 class Fit(NamedTuple):
@@ -35,6 +33,8 @@ class Rearrangements:
     grouping: Grouping
     params: MixtureParameters
     statistics: MixtureStatistics
+    objective: float
+    thorough: bool
 
     def __post_init__(self) -> None:
         self.model, self.source = self.grouping.model, self.grouping.source
@@ -43,7 +43,7 @@ class Rearrangements:
 
     @functools.cached_property
     def halves(self) -> Halves:
-        return halves(self.model, self.params, self.source, self.rows, self.sizes)
+        return halves(self.model, self.params, self.source, self.rows, self.sizes, self.thorough)
 
     @functools.cached_property
     def merges(self) -> Merges:
@@ -63,40 +63,46 @@ class Rearrangements:
         apart = block_sums(within(model, self.rows, spans[blocks], both), self.params, self.source)
         alone = within(model, self.rows, spans[blocks], both[:, :1].copy())
         costs = np.bincount(pairs, (apart - block_sums(alone, joint, self.source))[:, 0], self.k)
-        return Merges(partners, merged, np.where(is_shared | (self.sizes == 0), costs, np.inf))
+        costs = np.where(is_shared, costs, np.inf)
 
-    def pairs(self) -> np.ndarray:
-        """(pairs, 2): one to split and one to merge, best first, while that clearly gains."""
-        gains, (partners, _, costs) = self.halves.gains, self.merges
-        # Any split gains about this much by chance.
-        least = self.model.n_parameters / self.k * self.statistics.counts.sum() / len(self.rows)
+        # One that is spread thinly over several others is better dropped than merged.
+        sums = model.score_batch(self.params, LOSSES, {"losses": (self.k,)}, self.source.whole())
+        losses = removal_losses(self.params, sums)
+        drops = (losses < costs) & (losses <= _SHARED_LOSS * own.counts)
+        statistics = taken(np.where(drops, partners, self.k + everyone), own, merged)
+        return Merges(partners, statistics, np.where(drops, losses, costs))
+
+    def donors(self) -> np.ndarray:
+        """Components whose merges leave each other alone, cheapest first."""
+        partners, _, costs = self.merges
         busy: set[int] = set()
-        owners, found = iter(np.argsort(-gains, kind="stable").tolist()), []
-        for donor in np.argsort(costs, kind="stable").tolist():
+        found = []
+        for donor in np.argsort(costs, kind="stable")[: np.isfinite(costs).sum()].tolist():
             if not busy & (needed := {donor, int(partners[donor])}):
                 busy |= needed
-                owner = next((c for c in owners if c not in busy), None)
-                if owner is None or not gains[owner] > _CAUTION * max(costs[donor], 0) + least:
-                    break
-                busy.add(owner)
-                found.append((owner, donor))
-        found = np.array(found, int).reshape(-1, 2)
-        if P('V',0): print('offer',len(found),gains[found[:,0]].round()[:8],costs[found[:,1]].round()[:8],'q',np.quantile(gains,[.25,.5,.75,1]).round(),np.quantile(costs,[0,.25,.5]).round())
-        return found
+                found.append(donor)
+        return np.array(found, int)
 
-    def apply(self, split: np.ndarray, donors: np.ndarray, more_rows: np.ndarray) -> Fit:
-        """The fit after these splits and merges, whose grouping also has more rows."""
-        own, (counts, averages), k = self.statistics, self.halves.statistics, self.k
+    def split(self, owners: np.ndarray, more_rows: np.ndarray = _NO_ROWS) -> Fit:
+        """The fit with these components as two each. Its grouping also gets more rows."""
+        counts, averages = self.halves.statistics
         shares = counts.reshape(-1, 2) + 1e-300
-        counts = (shares / shares.sum(axis=1, keepdims=True) * own.counts[:, None]).ravel()
-        parts, partners = [own, MixtureStatistics(counts, averages)], donors
-        if len(donors):
-            parts, partners = [*parts, self.merges.statistics], self.merges.partners[donors]
-        # Each component's heirs, as places in those parts.
-        heirs = np.repeat(np.arange(k), 2).reshape(k, 2)
-        heirs[split] = k + 2 * split[:, None] + np.arange(2)
-        heirs[donors] = heirs[partners] = 3 * k + donors[:, None]
+        counts = shares / shares.sum(axis=1, keepdims=True) * self.statistics.counts[:, None]
+        heirs = self._unchanged()
+        heirs[owners] = self.k + 2 * owners[:, None] + np.arange(2)
+        return self._followed_by(heirs, MixtureStatistics(counts.ravel(), averages), more_rows)
+
+    def merged(self, donors: np.ndarray) -> Fit:
+        heirs = self._unchanged()
+        heirs[donors] = heirs[self.merges.partners[donors]] = self.k + donors[:, None]
+        return self._followed_by(heirs, self.merges.statistics, _NO_ROWS)
+
+    def _unchanged(self) -> np.ndarray:
+        return np.repeat(np.arange(self.k), 2).reshape(self.k, 2)
+
+    def _followed_by(self, heirs: np.ndarray, new: MixtureStatistics, more_rows: np.ndarray) -> Fit:
+        """``heirs`` (k, 2) are places among the present components and then the ``new`` ones."""
         places, children = np.unique(heirs.ravel(), return_inverse=True)
         model = resized(self.model, len(places))
-        params = model.start(taken(places, *parts), neutral(model), drawn=True)
-        return Fit(self.grouping.inherited(model, children.reshape(k, 2), more_rows), params)
+        params = model.start(taken(places, self.statistics, new), neutral(model), drawn=True)
+        return Fit(self.grouping.inherited(model, children.reshape(heirs.shape), more_rows), params)

@@ -43,7 +43,7 @@ def can_be_grouped(source: Source) -> bool:
     return not isinstance(memory, mmap.mmap) or X.nbytes <= _MOST_MAPPED_BYTES
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class _Known:
     source: Source
     grouping: Grouping
@@ -61,7 +61,8 @@ class Schemes:
         self._known.append(_Known(source, fit.grouping, (fit.params,)))
         return fit.params
 
-    def grouping(self, model: Mixture, source: ArraySource, params: MixtureParameters) -> Grouping:
+    def fit(self, model: Mixture, source: ArraySource, params: MixtureParameters) -> Fit:
+        """The remembered parameters that have these weights, with their grouping, if any."""
         # As fine as the final run's, if these were all the rows.
         tol = resolution(source, model.n_parameters) * n_observations(source) / source.n_rows
         glance = ArraySource(source.whole().take(slice(None, None, 1 + source.n_rows // _GLANCE_ROWS)))
@@ -70,11 +71,13 @@ class Schemes:
         model, rows = self.quickest(model, source) if is_resolved else (model.precise, source)
         left_out = min(_LEFT_OUT * tol, _MOST_LEFT_OUT)
         for known in self._known:
-            if known.source is source and any(params.weights is p.weights for p in known.suits):
-                self._known.remove(known)
-                local = dataclasses.replace(model, neighbourhoods=known.grouping.neighbourhoods)
-                return Grouping(local, rows, left_out, known.grouping.affinity)
-        return Grouping.dense(model, rows, np.flatnonzero(source.whole().weights), left_out)
+            for own in known.suits:
+                if known.source is source and own.weights is params.weights:
+                    self._known.remove(known)
+                    local = dataclasses.replace(model, neighbourhoods=known.grouping.neighbourhoods)
+                    return Fit(Grouping(local, rows, left_out, known.grouping.affinity), own)
+        counted = np.flatnonzero(source.whole().weights)
+        return Fit(Grouping.dense(model, rows, counted, left_out), params)
 
     def quickest(self, model: Mixture, source: ArraySource) -> tuple[Mixture, ArraySource]:
         """In float32 if that serves. A copy of the rows then halves what each block must fetch."""
@@ -96,7 +99,7 @@ class Schemes:
         if not can_be_grouped(source):
             yield from with_momentum(model, source, params)
             return
-        known = _Known(source, self.grouping(model, source, params).renewed(params), ())
+        known = _Known(source, self.fit(model, source, params).grouping.renewed(params), ())
         self._known.append(known)
         n_passes, due, survey_due = 0, _FIRST_INTERVAL, _FIRST_SURVEY
 
