@@ -181,8 +181,8 @@ def sweep_neighbourhoods(
 ) -> dict[str, np.ndarray]:
     """As `sweep`, where ``axes`` names the operands that have an entry for each component.
 
-    The arrays in ``columns`` are read at the neighbourhoods' rows, and any other is in the order of
-    those rows. Stages number a block's neighbours from 0. An operand "block_sums" maps
+    The arrays in ``columns`` are read at the neighbourhoods' rows, and "out" is written in the order
+    of those. Stages number a block's neighbours from 0. An operand "block_sums" maps
     names of sums to lists, which are filled with each block's own.
     """
     runner = _Sweep(stages, operands, columns, axes, neighbourhoods.rows, dtype, row_work)
@@ -265,11 +265,12 @@ class _Sweep:
         inner = [*program.head, tile_rows, stride, 0, address_of(buffers), 0, 0, longest, 0]
         gathers = []
         for name, values, address in zip(self.arrays, arrays, at[len(shapes) :], strict=False):
-            source, row_stride, step, code, _, n_columns = describe(values)
+            source, row_stride, step, code, n_rows, n_columns = describe(values)
             width, is_read = n_columns * values.itemsize, name in self.columns
-            gathers.append((source, row_stride, step, values.itemsize, width, address * is_read))
+            advance = row_stride if is_read or name == "out" else 0
+            gathers.append((source, advance, step, values.itemsize, width, address * is_read))
             strides = (width, values.itemsize) if is_read else (row_stride, step)
-            inner += 0, *strides, code, longest, n_columns
+            inner += 0, *strides, code, longest if advance else n_rows, n_columns
         jobs = np.zeros((n_threads, round_up(len(inner), 16)), np.int64)
         jobs[:, : len(inner)] = inner
         jobs[:, len(program.head) + 2] = at[0] + scratch.shape[1] * np.arange(n_threads)

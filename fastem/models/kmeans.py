@@ -16,6 +16,7 @@ _DISTANCES = (transfer.load, gaussian_diagonal.density_stage(True))
 _NEAREST = (*_DISTANCES, *transfer.load_weights(True), assignment.best_label)
 _LLOYD = (*_NEAREST, assignment.follow_labels, assignment.count, products.cross_products)
 
+_MOST_SEEDS = 512
 _SETTLED = 1e-4  # the centres' squared movement, over the mean variance
 
 
@@ -30,7 +31,16 @@ class Points:
 
     def partition(self, k: int, rng: Random, max_iter: int) -> np.ndarray:
         """Each point's label under k-means, from k-means++ seeds."""
-        return self.nearest(self.lloyd(self.values[self.seeds(k, rng)], max_iter))
+        seeds = self.seeds(k, rng) if k <= _MOST_SEEDS else self._seeds_by_cell(k, rng)
+        return self.nearest(self.lloyd(self.values[seeds], max_iter))
+
+    def _seeds_by_cell(self, k: int, rng: Random) -> np.ndarray:
+        """Each seed costs a pass over its points, so many seeds share them out first."""
+        cells = self.partition(-(-k // _MOST_SEEDS), rng, max_iter=1)
+        running = np.cumsum(np.bincount(cells, self.weights))
+        counts = np.diff(np.round(k * running / running[-1]).astype(int), prepend=0)
+        parts = ((np.flatnonzero(cells == cell), counts[cell]) for cell in np.flatnonzero(counts))
+        return np.concatenate([rows[self.among(rows).seeds(count, rng)] for rows, count in parts])
 
     def seeds(self, k: int, rng: Random, spread_out: bool = True) -> np.ndarray:
         """The indices of k points, distinct where possible.

@@ -85,14 +85,14 @@ class Grouping:
         return self._with(self.model, rows, spans, lists, affinity)
 
     def inherited(self, model: Mixture, children: np.ndarray, more_rows: np.ndarray) -> Self:
-        """For a model in which each component has become one or two: ``children`` (k, 2)."""
+        """For a model in which each component has become those in its row of ``children``."""
         (rows, parts, _), k = self.neighbourhoods, model.family.n_components
         lists = [np.unique(children[own]) for blocks in parts for own in blocks.neighbours]
         more_spans = len(rows) + cut(np.array([len(more_rows)]))[0]
         spans = np.concatenate([*(blocks.spans for blocks in parts), more_spans])
         lists = [_padded(own, k) for own in lists] + [np.arange(k)] * len(more_spans)
-        parents = np.arange(children.size) // 2
-        descent = sparse.csr_array((np.full(children.size, 0.5), (parents, children.ravel())))
+        parents, width = np.indices(children.shape)[0].ravel(), children.shape[1]
+        descent = sparse.csr_array((np.full(len(parents), 1 / width), (parents, children.ravel())))
         affinity = descent.T @ self.affinity @ descent
         return self._with(model, np.append(rows, more_rows), spans, lists, affinity)
 

@@ -22,8 +22,9 @@ _LEFT_OUT = P('GL',3e-3)
 # A split is tried if it gains this many times what a merge costs, or what the median split gains,
 _CAUTION, _STANDING_OUT = 1.25, 2.5
 _DEVIATIONS = 3  # and by more than two splits differ by chance
-_MOST_ROUNDS = 4
+_MOST_ROUNDS = int(P("R",4))
 _FEW_PARAMETERS = 30  # of one component
+_CROWDED, _OVERSUPPLY = P('CR',2.5), P('OS',2)  # times the usual rows of a component, and times the parts that those need
 _PASSES_TO_PART = int(P('PP',10))
 
 
@@ -61,28 +62,47 @@ def grown(model: Mixture, source: ArraySource, rng: Random) -> Fit:
     return fit
 
 
-def regrown(fit: Fit) -> Iterator[Fit]:
+def _noise(found: Rearrangements) -> float:
+    """By how much the gains of two splits may differ by chance."""
+    row_weight = found.statistics.counts.sum() / len(found.rows)
+    return float(_DEVIATIONS * math.sqrt(found.model.n_parameters / found.k) * row_weight)
+
+
+def _stand_out(found: Rearrangements) -> np.ndarray:
+    gains = found.halves.gains
+    return np.asarray(gains > _STANDING_OUT * max(np.median(gains), 0) + _noise(found))
+
+
+def regrown(fit: Fit, rng: Random) -> Iterator[Fit]:
     """Better fits of the same size, each by many splits and then as many merges.
 
     The passes in between let the halves find their clusters, which shows what has become spare.
     Each try splits further than the last: a tangle of long components needs several rounds.
     """
-    before = larger = settled(fit, n_passes=1)
-    total, gains = before.source.total_weight, before.halves.gains
-    noise = _DEVIATIONS * math.sqrt(before.model.n_parameters / before.k) * total / len(before.rows)
-    costs = before.merges.costs[before.donors()]
-    pays = np.sort(gains)[::-1][: len(costs)] > _CAUTION * costs.clip(0) + noise
-    stands_out = gains > _STANDING_OUT * max(np.median(gains), 0) + noise
+    before = settled(fit, n_passes=1)
+    least = before.objective + _noise(before) / before.source.total_weight
+    for larger in _enlarged(before, rng):
+        after = _shrunk(larger, before.k)
+        if P('V',0): print('offer',larger.k-before.k,after and round((after.objective-before.objective)*before.source.total_weight))
+        if after and after.objective > least:
+            yield Fit(after.grouping, after.params)
+
+
+def _enlarged(found: Rearrangements, rng: Random) -> Iterator[Rearrangements]:
+    stands_out, usual_rows = _stand_out(found), len(found.rows) / found.k
+    # In many columns, a split peels just one cluster off a component that holds many.
+    if len(crowded := np.flatnonzero(stands_out & (found.sizes > _CROWDED * usual_rows))):
+        part_rows = max(usual_rows / _OVERSUPPLY, found.model.family.fewest_rows)
+        n_parts = (found.sizes[crowded] / part_rows).astype(int)
+        yield settled(found.scattered(crowded, n_parts, rng), _PASSES_TO_PART)
+    costs = found.merges.costs[found.donors()].clip(0)
+    pays = np.sort(found.halves.gains)[::-1][: len(costs)] > _CAUTION * costs + _noise(found)
     count = max(np.count_nonzero(pays), np.count_nonzero(stands_out))
-    for _ in range(_MOST_ROUNDS if can_tangle(before.model) else 1):
-        gains = larger.halves.gains
+    for _ in range(_MOST_ROUNDS if can_tangle(found.model) else 1):
+        gains = found.halves.gains
         if not len(owners := np.argsort(-gains, kind="stable")[: min(count, (gains > 0).sum())]):
             return
-        larger = settled(larger.split(owners), _PASSES_TO_PART)
-        after = _shrunk(larger, before.k)
-        if P('V',0): print('offer',pays.sum(),len(owners),gains[owners].round()[:8],after and round((after.objective-before.objective)*total))
-        if after and (after.objective - before.objective) * total > noise:
-            yield Fit(after.grouping, after.params)
+        yield (found := settled(found.split(owners), _PASSES_TO_PART))
         count = 2 * count + 2
 
 

@@ -7,10 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from fastem.models.features import Features
 from fastem.models.many.grouping import Grouping, block_sums, cut, within, P
 from fastem.models.many.halves import Halves, halves, neutral, resized, taken
-from fastem.models.mixture import LOSSES, MixtureParameters, MixtureStatistics, removal_losses
+from fastem.models.mixture import LOSSES, SOFT, MixtureParameters, MixtureStatistics, removal_losses
+from fastem.sources import Batch, Random
 
+_LLOYD_STEPS = 5
 _NO_ROWS = np.zeros(0, np.int64)
 _SHARED_LOSS = 2  # nats a row. A larger loss may have been cut off at what float32 resolves.
 
@@ -92,16 +95,33 @@ class Rearrangements:
         heirs[owners] = self.k + 2 * owners[:, None] + np.arange(2)
         return self._followed_by(heirs, MixtureStatistics(counts.ravel(), averages), more_rows)
 
+    def scattered(self, owners: np.ndarray, n_parts: np.ndarray, rng: Random) -> Fit:
+        """The fit with each of these components as about so many, found by k-means."""
+        family, batch, firsts = self.model.family, self.source.whole(), self.sizes.cumsum() - self.sizes
+        heirs, parts = self._unchanged(n_parts.max()), []
+        for c, count in zip(owners.tolist(), n_parts.tolist(), strict=True):
+            rows = self.rows[firsts[c] :][: self.sizes[c]]
+            points = Features(family, Batch(batch.take(rows))).standardised
+            labels = points.partition(count, rng, _LLOYD_STEPS)
+            sizes = np.bincount(labels)
+            sound = np.flatnonzero(sizes >= min(family.fewest_rows, sizes.max()))
+            heirs[c] = self.k + len(parts) + np.arange(heirs.shape[1]) % len(sound)
+            parts += [rows[labels == label] for label in sound]
+        spans, places = cut(np.array([len(part) for part in parts]))
+        model = within(resized(self.model, len(parts)), np.concatenate(parts), spans, places[:, None])
+        new = model.gather(neutral(model), self.source, SOFT, model.precision)[0]
+        return self._followed_by(heirs, new, _NO_ROWS)
+
     def merged(self, donors: np.ndarray) -> Fit:
         heirs = self._unchanged()
         heirs[donors] = heirs[self.merges.partners[donors]] = self.k + donors[:, None]
         return self._followed_by(heirs, self.merges.statistics, _NO_ROWS)
 
-    def _unchanged(self) -> np.ndarray:
-        return np.repeat(np.arange(self.k), 2).reshape(self.k, 2)
+    def _unchanged(self, width: int = 2) -> np.ndarray:
+        return np.repeat(np.arange(self.k), width).reshape(self.k, width)
 
     def _followed_by(self, heirs: np.ndarray, new: MixtureStatistics, more_rows: np.ndarray) -> Fit:
-        """``heirs`` (k, 2) are places among the present components and then the ``new`` ones."""
+        """Each row of ``heirs`` holds places among the present components and then the new."""
         places, children = np.unique(heirs.ravel(), return_inverse=True)
         model = resized(self.model, len(places))
         params = model.start(taken(places, self.statistics, new), neutral(model), drawn=True)
