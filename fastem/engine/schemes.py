@@ -1,5 +1,6 @@
 """Plain and stochastic EM. A scheme yields a step for each pass over the rows, without end."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastem.engine.model import Model, Point
-from fastem.engine.run import Step
+from fastem.engine.run import Scheme, Step
 from fastem.sources import Source
 
 FLOAT32_NOISE = 1e-6  # of the objective
@@ -40,6 +41,11 @@ def plain_step(point: Point, source: Source, never_lower: bool = False) -> Point
     if never_lower and 0 < point.objective - after.objective < FLOAT32_NOISE * size:
         after.objective = point.objective
     return after
+
+
+def resting(point: Point) -> Scheme:
+    """EM from a point that is known to be its own successor."""
+    return lambda *_: (Step(dataclasses.replace(point), 0.0) for _ in itertools.count())
 
 
 _BURN_IN_WINDOW = 10

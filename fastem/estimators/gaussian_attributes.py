@@ -54,7 +54,7 @@ def export(estimator: Any, gaussians: Gaussians, structure: Structure, dtype: np
         factors = factors.swapaxes(1, 2)
     estimator.means_ = gaussians.means.astype(dtype, order="C")
     estimator.covariances_ = covariances.astype(dtype, order="C").reshape(shape)
-    estimator.precisions_ = precisions.astype(dtype, order="C").reshape(shape)
+    estimator.precisions_ = precisions.astype(dtype, order="C", copy=False).reshape(shape)
     estimator.precisions_cholesky_ = factors.astype(dtype, order="C").reshape(shape)
 
 

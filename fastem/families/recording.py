@@ -18,7 +18,8 @@ def recording(found: Survey, n_rows: int) -> Recording:
     values, weights = sample.X[counted].astype(np.float64), sample.weights[counted]
     # A weight counts as that many rows, unless it only makes up for the sampling.
     unit = weights.min(initial=1) if len(counted) == n_rows else weights.min(initial=np.inf)
-    ordered = np.sort(values, axis=0)
+    ordered = np.array(values, order="F")  # a column is quicker to sort in one piece
+    ordered.sort(axis=0)
     n_distinct = 1 + np.count_nonzero(ordered[1:] > ordered[:-1], axis=0)
     is_tied = 2 * n_distinct <= np.einsum("n,nj->j", weights / unit, values == values)
     # A flag can be so rare that only the survey of all rows has met it.

@@ -38,7 +38,10 @@ def _factorise(job: Any, piece: int, thread: int) -> None:
 
     for i in range(d + BLOCK):
         for j in range(width):
-            cell[i, j] = covariance[i, j] if i <= j < d else 1.0 if j == d + i else 0.0
+            cell[i, j] = 0.0
+        for j in range(i, d):
+            cell[i, j] = covariance[i, j]
+        cell[i, d + i] = 1.0
     for first in range(0, d, BLOCK):
         columns = range(first, first + d + BLOCK, lanes(row))
         for t in columns:
@@ -52,16 +55,30 @@ def _factorise(job: Any, piece: int, thread: int) -> None:
             for j in range(first, i):
                 for t in columns:
                     row[i, t] -= cell[j, i] * row[j, t]
+            if not cell[i, i] > 0:  # a matrix of low rank ends here, long before its last row
+                for j in range(d * d):
+                    factor[j] = math.nan
+                for j in range(root.rows * d):
+                    root[j] = math.nan
+                results[0, c], results[1, c] = math.nan, math.inf
+                return
             scale = 1.0 / math.sqrt(cell[i, i])
             for t in columns:
                 row[i, t] *= scale
 
     log_det = pressure = 0.0
+    for j in range(d):
+        cell[d, j] = 0.0  # this spare row sums the precision's diagonal
     for i in range(d):
-        for j in range(d):
-            factor[i, j] = cell[i, d + j] if j <= i else 0.0
-            pressure += factor[i, j] ** 2 * max(floors[j], RESOLVED * covariance[j, j])
+        for j in range(i + 1):
+            factor[i, j] = cell[i, d + j]
+        for j in range(i + 1, d):
+            factor[i, j] = 0.0
+        for j in range(i + 1):
+            cell[d, j] += factor[i, j] ** 2
         log_det += math.log(factor[i, i])
+    for j in range(d):
+        pressure += cell[d, j] * max(floors[j], RESOLVED * covariance[j, j])
     results[0, c], results[1, c] = log_det, pressure if pressure == pressure else math.inf
     for i in range(root.rows):
         for j in range(d):

@@ -1,11 +1,15 @@
 """A mixture's starts and moves, in the form that the engine's search asks for."""
 
 import dataclasses
+import functools
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Self
 
-from fastem.engine.search import Start
+import numpy as np
+
+from fastem.engine.search import Evident, Start
 from fastem.families.base import FLOAT32
 from fastem.models.bins import binned
 from fastem.models.features import Features
@@ -14,6 +18,8 @@ from fastem.models.mixture import Mixture, MixtureParameters
 from fastem.models.moves import Moves
 from fastem.models.splits import keeps_groups
 from fastem.models.starts import Starts
+from fastem.models.wide.partition import partition
+from fastem.models.wide.settling import evident_start
 from fastem.sources import ArraySource, Random, Source
 
 _MIN_SAMPLE_ROWS = 8192
@@ -28,6 +34,7 @@ class MixtureExplorer:
     model: Mixture
     recipe: Starts
     _features: tuple[ArraySource, Features] | None = None
+    _partition: tuple[ArraySource, np.ndarray] | None = None  # of wide rows, with their labels
 
     @property
     def n_parameters(self) -> int:
@@ -66,8 +73,20 @@ class MixtureExplorer:
             return self
         return dataclasses.replace(self, model=dataclasses.replace(self.model, precision=FLOAT32))
 
+    def evident(self, sample: ArraySource, rng: Random) -> Evident | None:
+        """From a partition of wide rows. If it leaves any doubt, it races with the other starts."""
+        is_free = self.recipe.method == "kmeans" and not self.model.rewards_emptying
+        if not is_free or (found := partition(self.model, sample.whole(), rng)) is None:
+            return None
+        self._partition = sample, found.labels
+        return evident_start(self.model, self.recipe, sample, found)
+
     def starts(self, sample: ArraySource, rng: Random, racing: bool) -> Iterator[Start]:
-        return self.recipe.draw(sample, self.features_of(sample), rng, racing)
+        starts = self.recipe.draw(sample, self.features_of(sample), rng, racing)
+        if self._partition is None or self._partition[0] is not sample:
+            return starts
+        first = functools.partial(self.recipe.from_partition, *self._partition)
+        return itertools.chain([first], starts)
 
     def moves(self, params: MixtureParameters, sample: ArraySource, rng: Random) -> Moves:
         return Moves(self.model, params, sample, self.features_of(sample), rng)

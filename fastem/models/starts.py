@@ -32,12 +32,17 @@ def draw_key(rng: Random) -> int:
     return 1 + int(rng.random() * 2**53)
 
 
+def neutral(model: Mixture) -> MixtureParameters:
+    """Equal weights, and components that are all alike."""
+    k = model.family.n_components
+    return MixtureParameters.of(np.full(k, 1 / k), model.family.neutral())
+
+
 def from_rule(
     model: Mixture, source: Source, rule: Stages, key: int = 0, drawn: bool = False
 ) -> MixtureParameters:
     """The M-step on responsibilities that do not depend on any parameters."""
-    k = model.family.n_components
-    params = MixtureParameters.of(np.full(k, 1 / k), model.family.neutral())
+    params = neutral(model)
     for _ in range(_FILLING_STEPS if model.family.missing else 1):
         params = model.start(model.gather(params, source, rule, FLOAT64, key)[0], params, drawn)
     return params
@@ -87,6 +92,9 @@ class Starts:
             kind(self._from_cells, "raw"),
         ]
         return itertools.chain(first, itertools.cycle(later if self.method == "kmeans" else first))
+
+    def from_partition(self, sample: ArraySource, labels: np.ndarray) -> MixtureParameters:
+        return self.override(from_labels(self.model, sample, labels))
 
     def _from_centres(self, sample: ArraySource, features: Features) -> MixtureParameters:
         k, centres = self.model.family.n_components, self.centres

@@ -1,12 +1,20 @@
 """What the search asks of a model, beyond its steps."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
-from fastem.engine.model import Model
+from fastem.engine.model import Model, Point
 from fastem.sources import ArraySource, Random, Source
 
 Start = Callable[[], Any]  # makes starting parameters, or raises FitError
+
+
+class Evident(NamedTuple):
+    """A start that rests on more than the model's own likelihood, so that no search is needed."""
+
+    start: Start
+    is_final: bool  # or else it stands only if EM finds next to nothing to add to it
+    fixed_point: Callable[[], Point | None]  # the start, if it is cheaply shown to be the end too
 
 
 class SearchedModel(Model, Protocol):
@@ -68,6 +76,8 @@ class Explorer(Protocol):
 
     def focus(self, params: Any, source: Source, sample: ArraySource, rng: Random) -> ArraySource:
         """A weighted sample in which the rows that these parameters fit badly are plentiful."""
+
+    def evident(self, sample: ArraySource, rng: Random) -> Evident | None: ...
 
     def starts(self, sample: ArraySource, rng: Random, racing: bool) -> Iterator[Start]: ...
 

@@ -11,6 +11,7 @@ from fastem.engine.acceleration import attempt
 from fastem.engine.model import Model
 from fastem.engine.newton import COARSE
 from fastem.engine.run import Run, Schedule, Scheme
+from fastem.engine.schemes import resting
 from fastem.engine.search import challenges
 from fastem.engine.search.explorer import Explorer, Start
 from fastem.engine.search.settings import SETTINGS
@@ -62,6 +63,8 @@ class Search:
 
     def race(self, move: bool) -> Run:
         """Race several starts on a sample, improve the winner, and finish it on all rows."""
+        if move and (run := self._from_evident_start()) is not None:
+            return run
         trials = self._trials(self.scout, self.sample)
         starts = trials.explorer.starts(self.sample, self.rng, True)
         best = trials.heat(starts)
@@ -78,6 +81,24 @@ class Search:
             return self._finish(trials, best)
         budget = self._budget(trials, best)
         return self._finish(trials, *challenges.improve(trials, best, starts, self.rng, budget))
+
+    def _from_evident_start(self) -> Run | None:
+        if (evident := self.scout.evident(self.sample, self.rng)) is None:
+            return None
+        is_same = self.explorer.model is self.model
+        if evident.is_final:
+            is_batch = is_same and self.schedule.scheme is self.scheme and not self.sampled
+            if is_batch and (point := evident.fixed_point()) is not None:
+                schedule = dataclasses.replace(self.schedule, scheme=resting(point))
+                return schedule.run(self.model, self.source, point.params)
+            return self.schedule.run(self.model, self.source, evident.start())
+        trials = self._trials(self.scout, self.sample)
+        run = trials.advance(trials.begin(evident.start))
+        if run.objective - run.history[0] > trials.tol:
+            return None
+        if self.sampled:
+            run = self._on_levels(trials, trials.judge(run), is_same).run
+        return self._on_all_rows(self.model, run, is_same)
 
     def _trials(self, explorer: Explorer, rows: Source, tol: float | None = None) -> Trials:
         if self.sampled:

@@ -85,8 +85,10 @@ class GaussianFamily(Family):
         if self.structure.is_spherical:
             variances = variances.mean(keepdims=True)
         one = np.diag(variances) if self.structure.has_matrices else variances
-        covariances = np.broadcast_to(one, self.structure.inner_shape(k, d))
-        return Gaussians.from_covariances(np.tile(self.overall.means, (k, 1)), covariances)
+        means, shape = np.tile(self.overall.means, (k, 1)), self.structure.inner_shape(k, d)
+        _, _, factor, log_det, _ = Gaussians.from_covariances(means, one[None])
+        covariances, factors = np.broadcast_to(one, shape), np.broadcast_to(factor, shape)
+        return Gaussians(means, covariances, factors, log_det.repeat(shape[0]))
 
     def update(self, counts: np.ndarray, averages: Moments, previous: Gaussians) -> Gaussians:
         data = Spread(counts, averages)

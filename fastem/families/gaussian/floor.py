@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from fastem.exceptions import FitError
+from fastem.families.claims import pooled
 from fastem.families.gaussian.moments import Moments
+from fastem.families.gaussian.span import WIDE, null_projector
 from fastem.families.gaussian.values import (
     Gaussians,
     as_matrices,
@@ -20,6 +21,7 @@ from fastem.families.gaussian.values import (
 )
 from fastem.families.survey import Survey
 from fastem.kernels.cholesky import RESOLVED, factorise
+from fastem.kernels.matrices import multiply
 
 _FLOOR_FRACTION = 1e-6  # of the variance within a component
 _FRAYING = 1e-10
@@ -39,19 +41,30 @@ def spread_within(values: np.ndarray, k: int) -> np.ndarray:
     It is the narrowest window that holds a 4k-th of the distinct values. Such a window fits inside
     one of k clusters however far apart they lie, and neither outliers nor repeats can move it.
     """
-    spreads = np.zeros(values.shape[1])
-    for j, column in enumerate(np.sort(values.T.astype(np.float64), axis=1)):
-        distinct = np.concatenate([column[:1], column[1:][column[1:] > column[:-1]]])
-        if 3 < len(distinct) < len(column) / 2:  # ticks, which arithmetic may have frayed
+    columns = np.array(values.T, np.float64, order="C")
+    columns.sort()
+    rises, spreads = columns[:, 1:] > columns[:, :-1], np.zeros(len(columns))
+    is_plain = rises.all(axis=1)  # with no tie and no NaN, so that they can be measured together
+    if is_plain.any():
+        spreads[is_plain] = _narrowest_windows(columns[is_plain], k)
+    for j in np.flatnonzero(~is_plain):
+        distinct = columns[j, np.append(True, rises[j])]
+        if 3 < len(distinct) < len(values) / 2:  # ticks, which arithmetic may have frayed
             middle_half = distinct[-len(distinct) // 4] - distinct[len(distinct) // 4]
             distinct = distinct[np.diff(distinct, prepend=-np.inf) > _FRAYING * middle_half]
-        if (count := len(distinct)) > 1:
-            window = max(1, min(8, count // 4), count // (4 * k))
-            widths = distinct[window:] - distinct[:-window]
-            narrowest = widths.argmin()
-            # Values that differ only by rounding show no spread.
-            spreads[j] = max(widths[narrowest], 1e-13 * abs(distinct[narrowest]))
+        spreads[j] = _narrowest_windows(distinct[None], k)[0]
     return spreads
+
+
+def _narrowest_windows(distinct: np.ndarray, k: int) -> np.ndarray:
+    """For each row of rising values."""
+    if (count := distinct.shape[1]) < 2:
+        return np.zeros(len(distinct))
+    window = max(1, min(8, count // 4), count // (4 * k))
+    widths = distinct[:, window:] - distinct[:, :-window]
+    narrowest = np.arange(len(distinct)), widths.argmin(axis=1)
+    # Values that differ only by rounding show no spread.
+    return np.asarray(np.maximum(widths[narrowest], 1e-13 * np.abs(distinct[narrowest])))
 
 
 def column_floors(survey: Survey, k: int) -> np.ndarray:
@@ -83,15 +96,21 @@ class Floor:
         if max(pressures.tolist()) < 0.5:
             return Gaussians(means, covariances, factors, log_dets)
         close = pressures >= 0.5
-        if covariances.ndim == 3:  # the pressure is only a bound, and a loose one for many columns
-            least = RESTING * np.maximum(floors, RESOLVED * diagonals(covariances[close]))
-            margins = covariances[close] - least[:, :, None] * np.eye(len(floors))
-            close[close] = ~np.isfinite(factorise(margins)[1])
+        # For matrices the pressure is only a bound, and a loose one for many columns.
+        if covariances.ndim == 3 and (unsure := close & np.isfinite(pressures)).any():
+            least = RESTING * np.maximum(floors, RESOLVED * diagonals(covariances)[unsure])
+            margins = covariances[unsure] - least[:, :, None] * np.eye(len(floors))
+            close[unsure] = ~np.isfinite(factorise(margins)[1])
             if not close.any():
                 return Gaussians(means, covariances, factors, log_dets)
         covariances, collapsed = covariances.copy(), np.zeros(len(covariances), bool)
-        floors = np.broadcast_to(floors, (int(close.sum()), len(floors)))
-        covariances[close], collapsed[close] = self._raise(covariances[close], floors, data)
+        if covariances.ndim == 3 and len(floors) > WIDE:
+            for c in np.flatnonzero(close):
+                if (has_collapsed := self._raise_singular(covariances[c], data)) is not None:
+                    close[c], collapsed[c] = False, has_collapsed
+        if close.any():
+            floors = np.broadcast_to(floors, (int(close.sum()), len(floors)))
+            covariances[close], collapsed[close] = self._raise(covariances[close], floors, data)
         gaussians = Gaussians.from_covariances(means, covariances)._replace(collapsed=collapsed)
         if not math.isfinite(gaussians.log_dets.sum()):
             raise FitError(ILL_DEFINED)
@@ -101,6 +120,14 @@ class Floor:
         if covariances.shape[1] == 1:  # one variance for all columns, so the finest floor
             return np.asarray(self.variances.min(keepdims=True))
         return self.variances
+
+    def _raise_singular(self, matrix: np.ndarray, data: "Spread") -> bool | None:
+        """`_raise` in place, for a matrix that `span` can deal with. For any other, None."""
+        roots = np.sqrt(np.maximum(self.variances, RESOLVED * matrix.diagonal()))
+        if (projector := null_projector(matrix, roots, RESTING)) is None:
+            return None
+        matrix += projector * np.outer(roots, roots)
+        return data.in_span(projector, roots) > VARYING
 
     def _raise(
         self, covariances: np.ndarray, floors: np.ndarray, data: "Spread"
@@ -186,30 +213,42 @@ class Ridge(Floor):
     ) -> tuple[np.ndarray, np.ndarray]:
         return covariances, super()._raise(covariances, floors, data)[1]
 
+    def _raise_singular(self, matrix: np.ndarray, data: "Spread") -> bool | None:
+        return super()._raise_singular(matrix - self._matrix, data) if self.variances[0] else None
 
-class Spread(NamedTuple):
+
+@dataclasses.dataclass
+class Spread:
     """The spread of all the data, kept as its two parts so that neither swamps the other."""
 
     counts: np.ndarray
     moments: Moments
 
+    @functools.cached_property
     def _parts(self) -> tuple[np.ndarray, np.ndarray]:
         shares = self.counts / self.counts.sum()
         means, covariances = self.moments
         apart = means - means[shares.argmax()]
         apart = (apart - shares @ apart) * np.sqrt(shares)[:, None]
-        within = covariances[0] if len(covariances) == 1 else np.tensordot(shares, covariances, 1)
+        within = covariances[0] if len(covariances) == 1 else pooled(covariances, shares)
         return within, apart
 
     def variances(self, n_values: int) -> np.ndarray:
         """Of each column, or their mean if one value is asked for."""
-        within, apart = self._parts()
+        within, apart = self._parts
         total = diagonals(within[None])[0] + (apart * apart).sum(axis=0)
         return np.asarray(total if n_values == len(total) else total.mean(keepdims=True))
 
+    def in_span(self, projector: np.ndarray, roots: np.ndarray) -> float:
+        """The total variance that a projector keeps, with each column in units of ``roots``."""
+        within, apart = self._parts
+        between = multiply(apart / roots, projector)
+        kept = np.einsum("ij,ij,j->i", projector, within, 1 / roots) / roots
+        return float(kept.sum() + (between * between).sum())
+
     def along(self, directions: np.ndarray) -> np.ndarray:
         """The variance along each column of each matrix in ``directions``."""
-        within, apart = self._parts()
+        within, apart = self._parts
         within = as_matrices(within[None], 1, apart.shape[1])
         if len(apart) > apart.shape[1]:  # as many rows as columns have the same products
             apart = np.asarray(np.linalg.qr(apart, mode="r"))

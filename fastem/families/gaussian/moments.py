@@ -6,6 +6,7 @@ import numpy as np
 
 from fastem.families.base import FLOAT64, blend_share, per_component
 from fastem.kernels import assignment, gaussian_full, transfer
+from fastem.kernels.matrices import SYMMETRIC, multiply
 from fastem.kernels.sweep import sweep
 from fastem.sources import Batch
 
@@ -59,14 +60,27 @@ def sums_about(batch: Batch, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return sums["moments"], sums["total_weight"]
 
 
+def of_groups(batch: Batch, labels: np.ndarray, counts: np.ndarray, pooled: bool) -> Moments:
+    """Matrices for each label's rows, which must have weight and no missing cell.
+
+    With few rows for their columns, a sweep would mostly be clearing and merging its blocks' sums.
+    """
+    means, scaled = np.empty((len(counts), batch.X.shape[1])), []
+    for c, count in enumerate(counts):
+        own = np.flatnonzero((labels == c) & (batch.weights > 0))
+        weights, rows = batch.weights[own].astype(FLOAT64), batch.X[own].astype(FLOAT64)
+        origin = rows[0].copy()  # about which a constant column is exactly zero
+        rows -= origin
+        shift = np.einsum("n,nj->j", weights / count, rows)
+        means[c] = origin + shift
+        scaled.append(
+            (rows - shift) * np.sqrt(weights / (counts.sum() if pooled else count))[:, None]
+        )
+    groups = [np.vstack(scaled)] if pooled else scaled
+    return Moments(means, np.array([multiply(rows.T, rows, SYMMETRIC) for rows in groups]))
+
+
 def second_moments(sums: np.ndarray, d: int) -> np.ndarray:
     """Σ r·z·zᵀ in full, (k, d, d), from sums that hold only its lower triangle."""
     lower = sums[:, :d, :d]
     return np.where(np.tri(d, dtype=bool), lower, lower.swapaxes(1, 2))
-
-
-def gram(rows: np.ndarray) -> np.ndarray:
-    """rowsᵀ·rows, on the sweep's threads."""
-    d = rows.shape[1]
-    sums, _ = sums_about(Batch({"X": rows}), np.zeros((1, d)))
-    return np.asarray(second_moments(sums, d)[0])

@@ -10,13 +10,14 @@ import numpy as np
 
 from fastem.families.base import EMPTY_SHARE, FLOAT32, FLOAT64, Plan
 from fastem.families.gaussian import plans
+from fastem.families.gaussian.span import WIDE
 from fastem.families.gaussian.values import Gaussians, precision_diagonals
 from fastem.kernels import assignment, gaussian_diagonal, gaussian_sparse, products
 from fastem.kernels.machine import BLOCK, PANEL_BYTES, REGISTER_BYTES, round_up
 
 _MIN_COLUMNS = 12  # below this, gathering a row costs more than it saves
 _MIN_DIAGONAL = 16  # columns, and components
-_MIN_ROWS = 2048
+_MIN_ROWS = 2048  # which pay for the planning, as wide rows do anyway
 _TOLERATED = {FLOAT32: 1e-4, FLOAT64: 1e-11}  # of a component's count
 
 # For bounds on the density.
@@ -33,7 +34,7 @@ _LEADERS = (
 
 def pruned(gaussians: Gaussians, log_weights: np.ndarray, plan: Plan, n_rows: int) -> Plan:
     k, d = gaussians.means.shape
-    if d < _MIN_COLUMNS or n_rows < _MIN_ROWS or k == 1:
+    if d < _MIN_COLUMNS or (n_rows < _MIN_ROWS and d <= WIDE) or k == 1:
         return plan
     diagonal = gaussians.factors.ndim == 2
     if plans.is_whitened(plan) or (diagonal and min(k, d) < _MIN_DIAGONAL):

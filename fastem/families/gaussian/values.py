@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem.families.gaussian.moments import gram
 from fastem.kernels.cholesky import factorise
+from fastem.kernels.matrices import TRIANGULAR, multiply
 from fastem.products import SERIAL_SIDE
 
 
@@ -81,7 +81,7 @@ def precisions_of(factors: np.ndarray) -> np.ndarray:
         return factors * factors
     if factors.shape[1] <= SERIAL_SIDE:
         return factors.swapaxes(1, 2) @ factors
-    return np.array([gram(factor) for factor in factors])
+    return multiply(factors.swapaxes(1, 2), factors, TRIANGULAR)
 
 
 def precision_diagonals(factors: np.ndarray) -> np.ndarray:

@@ -90,6 +90,9 @@ class HMMExplorer:
         chosen = np.flatnonzero(weights)
         return self.source.excerpt(self._excerpts, chosen, weights[chosen])
 
+    def evident(self, sample: Any, rng: Random) -> None:
+        return None
+
     def starts(self, sample: Any, rng: Random, racing: bool) -> Iterator[Start]:
         """In turn: from clusters of single steps, from stretches of time, and later at random."""
         features = self.states.features_of(sample)

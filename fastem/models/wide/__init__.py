@@ -1,0 +1,1 @@
+"""Starts for Gaussian mixtures on many columns, from models far cheaper than their own."""
