@@ -4,7 +4,7 @@ import abc
 import functools
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -92,7 +92,7 @@ class Family(abc.ABC):
         """k copies of one component that covers the data, from which a start is refined."""
 
     @abc.abstractmethod
-    def units(self, averages: Any, components: Any) -> tuple[np.ndarray, ...]:
+    def units(self, averages: Any, components: Any) -> Iterable[np.ndarray]:
         """For each average, the standard deviation of one row's contribution to it."""
 
     @abc.abstractmethod

@@ -93,18 +93,18 @@ def multiply(left: np.ndarray, right: np.ndarray, form: int = GENERAL) -> np.nda
 _VECTOR, _MATRIX = (types.Array(types.float64, n, "C") for n in (1, 2))
 
 
-@routine(_MATRIX, _VECTOR, types.float64, _MATRIX)
-def pivoted_root(matrix: Any, scales: Any, negligible: float, root: Any) -> int:
+@routine(_MATRIX, _VECTOR, types.float64, types.float64, _MATRIX)
+def pivoted_root(matrix: Any, scales: Any, negligible: float, least: float, root: Any) -> int:
     """Fill r rows of ``root`` so that rootᵀ·root = diag(scales)·matrix·diag(scales), and return r.
 
     This is Cholesky's method, taking the largest remaining variance first until all are
-    ``negligible``. It returns -1 if ``root`` has too few rows, or the matrix is indefinite.
+    ``negligible``. It returns -1 at one that is below ``least``, or if the matrix is indefinite.
     """
     d = len(matrix)
     remaining = np.empty(d)
     for t in range(d):
         remaining[t] = matrix[t, t] * scales[t] * scales[t]
-    for rank in range(len(root) + 1):
+    for rank in range(d + 1):
         pivot = 0
         for t in range(d):
             if not remaining[t] >= -negligible:
@@ -113,7 +113,7 @@ def pivoted_root(matrix: Any, scales: Any, negligible: float, root: Any) -> int:
                 pivot = t
         if remaining[pivot] <= negligible:
             return rank
-        if rank == len(root):
+        if remaining[pivot] < least:
             break
         row = root[rank]
         for t in range(d):

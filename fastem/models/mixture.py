@@ -206,18 +206,19 @@ class Mixture:
         """Pairs of components that are almost alike, and their gaps in standard deviations."""
         k = len(statistics.counts)
         units = self.family.units(statistics.averages, params.components)
-        parts = [
+        parts = (
             (part.reshape(k, -1), np.broadcast_to(unit, part.shape).reshape(k, -1))
             for part, unit in zip(statistics.averages, units, strict=True)
             if len(part) == k
-        ]
-        centres, unit = parts[0]
+        )
+        centres, unit = next(parts)
         distances = pdist(centres / unit.max(axis=0), "chebyshev")
         if not len(close := np.flatnonzero(distances < _TWIN_DISTANCE)):
             return _NO_TWINS
         close = np.sort(close[distances[close].argsort(kind="stable")[: _TWINS_EACH * k]])
         first, second = (side[close] for side in np.triu_indices(k, 1))
-        each = (np.abs(p[first] - p[second]) * 2 / (u[first] + u[second]) for p, u in parts)
+        every = (centres, unit), *parts
+        each = (np.abs(p[first] - p[second]) * 2 / (u[first] + u[second]) for p, u in every)
         gaps = np.max([apart.max(axis=1) for apart in each], axis=0)
         close = gaps < _TWIN_DISTANCE
         return first[close], second[close], gaps[close]

@@ -22,11 +22,11 @@ class Cuts(NamedTuple):
     gains: np.ndarray  # (k,): for each row, beyond what the same cut of a Gaussian would gain
 
 
-class Groups:
-    """The rows of a sample by their labels."""
+class Members:
+    """Weighted rows by their labels."""
 
-    def __init__(self, features: Features, labels: np.ndarray, k: int) -> None:
-        self.features, self.weights = features, features.weights
+    def __init__(self, weights: np.ndarray, labels: np.ndarray, k: int) -> None:
+        self.weights = weights
         # NumPy's stable sort is a radix sort, and far quicker, for up to 16 bits.
         narrow = np.where(self.weights > 0, labels, k).astype(np.int16 if k < 2**15 else np.int32)
         self._order = np.argsort(narrow, kind="stable")
@@ -37,7 +37,7 @@ class Groups:
     def rows(self, label: int) -> np.ndarray:
         return self._order[self._firsts[label] :][: self.sizes[label]]
 
-    def _picks(self, most: int) -> tuple[np.ndarray, np.ndarray]:
+    def picks(self, most: int) -> tuple[np.ndarray, np.ndarray]:
         """Some rows of each group (k, m), and their shares, which are 0 beyond a group's size."""
         turns, sizes = np.arange(max(2, min(most, self.sizes.max()))), self.sizes[:, None]
         # Spaced by the golden ratio, so that no period of the rows shows.
@@ -49,11 +49,19 @@ class Groups:
         weights = self.weights[rows] * (turns < sizes)
         return rows, weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
 
+
+class Groups(Members):
+    """The rows of a sample by their labels."""
+
+    def __init__(self, features: Features, labels: np.ndarray, k: int) -> None:
+        super().__init__(features.weights, labels, k)
+        self.features = features
+
     @functools.cached_property
     def scales(self) -> np.ndarray:
         """For each column, one over a typical group's spread, so that a lumped pair stands out."""
-        rows, shares = self._picks(_SPREAD_ROWS)
-        points = _centred(self.features.smoothed[rows], shares)[0]
+        rows, shares = self.picks(_SPREAD_ROWS)
+        points = centred(self.features.smoothed[rows], shares)[0]
         variances = np.einsum("cm,cmj,cmj->cj", shares, points, points)[self.sizes > 1]
         typical = np.sort(variances, axis=0)[(len(variances) - 1) // 2] if len(variances) else 1
         return np.asarray(1 / np.sqrt(np.where(typical > 1e-18, typical, 1)))
@@ -67,8 +75,8 @@ class Groups:
 
     def cuts(self) -> Cuts:
         """The better of two: across the longest axis, and across the most two-sided column."""
-        rows, shares = self._picks(_AXIS_ROWS)
-        points, centres = _centred(self.features.smoothed[rows] * self.scales, shares)
+        rows, shares = self.picks(_AXIS_ROWS)
+        points, centres = centred(self.features.smoothed[rows] * self.scales, shares)
         axes = np.stack([_longest_axes(points, shares), _two_sided_columns(points, shares)])
         levels, gains = _best_cuts(np.einsum("cmj,acj->acm", points, axes), shares)
         best = gains.argmax(axis=0), np.arange(len(rows))
@@ -82,7 +90,7 @@ def keeps_groups(old: np.ndarray, new: np.ndarray, weights: np.ndarray, slack: f
     return bool((lost <= slack * held).all())
 
 
-def _centred(points: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def centred(points: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     centres = np.einsum("cm,cmj->cj", shares, points)
     points -= centres[:, None]
     return points, centres

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -84,11 +84,13 @@ class GaussianFamily(Family):
         variances = np.where(variances > 0, variances, 1.0)
         if self.structure.is_spherical:
             variances = variances.mean(keepdims=True)
-        one = np.diag(variances) if self.structure.has_matrices else variances
         means, shape = np.tile(self.overall.means, (k, 1)), self.structure.inner_shape(k, d)
-        _, _, factor, log_det, _ = Gaussians.from_covariances(means, one[None])
-        covariances, factors = np.broadcast_to(one, shape), np.broadcast_to(factor, shape)
-        return Gaussians(means, covariances, factors, log_det.repeat(shape[0]))
+        one = Gaussians.from_covariances(means, variances[None])
+        covariances, factors = (
+            np.broadcast_to(np.diag(part[0]) if self.structure.has_matrices else part, shape)
+            for part in (one.covariances, one.factors)
+        )
+        return Gaussians(means, covariances, factors, one.log_dets.repeat(shape[0]))
 
     def update(self, counts: np.ndarray, averages: Moments, previous: Gaussians) -> Gaussians:
         data = Spread(counts, averages)
@@ -213,12 +215,14 @@ class GaussianFamily(Family):
         shape = self.structure.public_shape(self.n_components, self.n_columns)
         return {"means": components.means, "covariances": components.covariances.reshape(shape)}
 
-    def units(self, averages: Moments, components: Gaussians) -> tuple[np.ndarray, ...]:
+    def units(self, averages: Moments, components: Gaussians) -> Iterator[np.ndarray]:
         own = np.sqrt(diagonals(components.covariances))
         deviations = own if own.shape == averages.means.shape else own + 0 * averages.means
+        yield deviations  # which is often all that is read
         if own.ndim == averages.covariances.ndim:
-            return deviations, math.sqrt(2) * deviations * deviations
-        return deviations, (math.sqrt(2) * own)[:, :, None] * own[:, None, :]
+            yield math.sqrt(2) * deviations * deviations
+        else:
+            yield (math.sqrt(2) * own)[:, :, None] * own[:, None, :]
 
     def moved(self, components: Gaussians, points: np.ndarray) -> Gaussians:
         return components._replace(means=points)

@@ -9,7 +9,7 @@ import numpy as np
 from fastem.exceptions import FitError
 from fastem.families.claims import pooled
 from fastem.families.gaussian.moments import Moments
-from fastem.families.gaussian.span import WIDE, null_projector
+from fastem.families.gaussian.span import WIDE, add_floor_outside, span_of
 from fastem.families.gaussian.values import (
     Gaussians,
     as_matrices,
@@ -22,6 +22,7 @@ from fastem.families.gaussian.values import (
 from fastem.families.survey import Survey
 from fastem.kernels.cholesky import RESOLVED, factorise
 from fastem.kernels.matrices import multiply
+from fastem.products import dot
 
 _FLOOR_FRACTION = 1e-6  # of the variance within a component
 _FRAYING = 1e-10
@@ -43,23 +44,23 @@ def spread_within(values: np.ndarray, k: int) -> np.ndarray:
     """
     columns = np.array(values.T, np.float64, order="C")
     columns.sort()
-    rises, spreads = columns[:, 1:] > columns[:, :-1], np.zeros(len(columns))
-    is_plain = rises.all(axis=1)  # with no tie and no NaN, so that they can be measured together
-    if is_plain.any():
-        spreads[is_plain] = _narrowest_windows(columns[is_plain], k)
-    for j in np.flatnonzero(~is_plain):
-        distinct = columns[j, np.append(True, rises[j])]
-        if 3 < len(distinct) < len(values) / 2:  # ticks, which arithmetic may have frayed
-            middle_half = distinct[-len(distinct) // 4] - distinct[len(distinct) // 4]
-            distinct = distinct[np.diff(distinct, prepend=-np.inf) > _FRAYING * middle_half]
-        spreads[j] = _narrowest_windows(distinct[None], k)[0]
+    is_new, spreads = np.ones(columns.shape, bool), np.zeros(len(columns))
+    is_new[:, 1:] = columns[:, 1:] > columns[:, :-1]
+    counts = is_new.sum(axis=1)
+    for j in np.flatnonzero((counts > 3) & (counts < len(values) / 2)):
+        ticks = columns[j, is_new[j]]  # which arithmetic may have frayed
+        middle_half = ticks[-len(ticks) // 4] - ticks[len(ticks) // 4]
+        is_new[j, is_new[j].copy()] = np.diff(ticks, prepend=-np.inf) > _FRAYING * middle_half
+        counts[j] = is_new[j].sum()
+    for count in set(counts.tolist()) - {0, 1}:
+        alike = counts == count
+        spreads[alike] = _narrowest_windows(columns[alike][is_new[alike]].reshape(-1, count), k)
     return spreads
 
 
 def _narrowest_windows(distinct: np.ndarray, k: int) -> np.ndarray:
     """For each row of rising values."""
-    if (count := distinct.shape[1]) < 2:
-        return np.zeros(len(distinct))
+    count = distinct.shape[1]
     window = max(1, min(8, count // 4), count // (4 * k))
     widths = distinct[:, window:] - distinct[:, :-window]
     narrowest = np.arange(len(distinct)), widths.argmin(axis=1)
@@ -124,10 +125,10 @@ class Floor:
     def _raise_singular(self, matrix: np.ndarray, data: "Spread") -> bool | None:
         """`_raise` in place, for a matrix that `span` can deal with. For any other, None."""
         roots = np.sqrt(np.maximum(self.variances, RESOLVED * matrix.diagonal()))
-        if (projector := null_projector(matrix, roots, RESTING)) is None:
+        if (span := span_of(matrix, roots, RESTING)) is None:
             return None
-        matrix += projector * np.outer(roots, roots)
-        return data.in_span(projector, roots) > VARYING
+        add_floor_outside(span, roots, matrix)
+        return data.varies_outside(span, roots)
 
     def _raise(
         self, covariances: np.ndarray, floors: np.ndarray, data: "Spread"
@@ -225,31 +226,34 @@ class Spread:
     moments: Moments
 
     @functools.cached_property
-    def _parts(self) -> tuple[np.ndarray, np.ndarray]:
-        shares = self.counts / self.counts.sum()
-        means, covariances = self.moments
+    def _within(self) -> np.ndarray:
+        covariances = self.moments.covariances
+        return covariances[0] if len(covariances) == 1 else pooled(covariances, self.counts)
+
+    @functools.cached_property
+    def _apart(self) -> np.ndarray:
+        shares, means = self.counts / self.counts.sum(), self.moments.means
         apart = means - means[shares.argmax()]
-        apart = (apart - shares @ apart) * np.sqrt(shares)[:, None]
-        within = covariances[0] if len(covariances) == 1 else pooled(covariances, shares)
-        return within, apart
+        return np.asarray((apart - dot(shares, apart)) * np.sqrt(shares)[:, None])
 
     def variances(self, n_values: int) -> np.ndarray:
         """Of each column, or their mean if one value is asked for."""
-        within, apart = self._parts
-        total = diagonals(within[None])[0] + (apart * apart).sum(axis=0)
+        total = diagonals(self._within[None])[0] + (self._apart * self._apart).sum(axis=0)
         return np.asarray(total if n_values == len(total) else total.mean(keepdims=True))
 
-    def in_span(self, projector: np.ndarray, roots: np.ndarray) -> float:
-        """The total variance that a projector keeps, with each column in units of ``roots``."""
-        within, apart = self._parts
-        between = multiply(apart / roots, projector)
-        kept = np.einsum("ij,ij,j->i", projector, within, 1 / roots) / roots
-        return float(kept.sum() + (between * between).sum())
+    def varies_outside(self, span: np.ndarray, roots: np.ndarray) -> bool:
+        """Whether they do at right angles to orthonormal rows, in units of the floors' roots."""
+        apart = self._apart / roots
+        apart -= multiply(multiply(apart, span.T), span)
+        if (between := (apart * apart).sum()) > VARYING:  # as a rule, and far cheaper to find
+            return True
+        within = self._within / np.outer(roots, roots)
+        return bool(between + within.trace() - (multiply(span, within) * span).sum() > VARYING)
 
     def along(self, directions: np.ndarray) -> np.ndarray:
         """The variance along each column of each matrix in ``directions``."""
-        within, apart = self._parts
-        within = as_matrices(within[None], 1, apart.shape[1])
+        apart = self._apart
+        within = as_matrices(self._within[None], 1, apart.shape[1])
         if len(apart) > apart.shape[1]:  # as many rows as columns have the same products
             apart = np.asarray(np.linalg.qr(apart, mode="r"))
         between = apart @ directions

@@ -14,23 +14,24 @@ _NEGLIGIBLE = 1e-5  # of a floor: a variance that is taken for rounding
 _ROUNDING = 1e-15  # of a column's variance, that rounding may leave of it
 
 
-def null_projector(matrix: np.ndarray, roots: np.ndarray, least: float) -> np.ndarray | None:
-    """Onto the null space of a matrix, with each column in units of ``roots``.
+def span_of(matrix: np.ndarray, roots: np.ndarray, least: float) -> np.ndarray | None:
+    """Orthonormal rows that span a matrix, with each column in units of ``roots``.
 
-    None if some other direction may have a variance below ``least`` in those units.
+    None if some direction among them may have a variance below ``least`` in those units.
     """
-    d = len(matrix)
-    rows = np.empty((d, d))
+    rows = np.empty(matrix.shape)
     negligible = max(_NEGLIGIBLE, _ROUNDING * float((matrix.diagonal() / roots**2).max()))
-    rank = pivoted_root(np.ascontiguousarray(matrix), 1 / roots, negligible, rows)
+    rank = pivoted_root(np.ascontiguousarray(matrix), 1 / roots, negligible, least, rows)
     if rank <= 0:
-        return None if rank else np.eye(d)
+        return None if rank else rows[:0]
     # R·Rᵀ has the eigenvalues of Rᵀ·R but for its zeros, and its factor makes R orthonormal.
     rows = rows[:rank]
     factors, _, pressures = factorise(multiply(rows, rows.T, SYMMETRIC)[None], np.full(rank, least))
-    if not pressures[0] < 1:
-        return None
-    basis = multiply(factors[0], rows)
-    projector = multiply(-basis.T, basis, SYMMETRIC)
-    projector.flat[:: d + 1] += 1
-    return projector
+    return multiply(factors[0], rows) if pressures[0] < 1 else None
+
+
+def add_floor_outside(span: np.ndarray, roots: np.ndarray, matrix: np.ndarray) -> None:
+    """In units of ``roots``, add the projector I - spanᵀ·span."""
+    scaled = span * roots
+    matrix -= multiply(scaled.T, scaled, SYMMETRIC)
+    np.fill_diagonal(matrix, matrix.diagonal() + roots * roots)

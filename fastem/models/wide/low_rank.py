@@ -12,9 +12,11 @@ from scipy.special import xlogy
 from fastem.kernels.cholesky import factorise
 from fastem.kernels.matrices import multiply
 from fastem.models.kmeans import Points
+from fastem.models.splits import Members, centred
 from fastem.models.wide.spectral import orthonormal
 
 _MOST_AXES = 8
+_MOST_ROWS = 256  # of a component, that are looked at
 _ROWS_PER_AXIS = 6  # of an average component. With fewer, each row would hold on to its own axis.
 _POWER_STEPS = 2
 _LEAST_NOISE = 1e-6  # of standardised columns
@@ -32,18 +34,18 @@ class LowRank(NamedTuple):
     @classmethod
     def fitted(cls, points: Points, labels: np.ndarray, k: int) -> "LowRank":
         """To each label's points, and one more row of the pooled noise."""
-        (n, d), sizes = points.values.shape, np.bincount(labels, minlength=k)
+        groups, (n, d) = Members(points.weights, labels, k), points.values.shape
         q = max(1, min(_MOST_AXES, n // (k * _ROWS_PER_AXIS)))
-        masses = np.bincount(labels, points.weights, k)
-        means, axes, scatters = np.zeros((k, d)), np.zeros((k, q, d)), np.zeros((k, q, q))
-        totals = np.zeros(k)
-        for c in np.flatnonzero(masses):
-            own = points.among(np.flatnonzero(labels == c))
-            shares = own.weights / masses[c]
-            means[c] = np.einsum("n,nj->j", shares, own.values)
-            rows = (own.values - means[c]) * np.sqrt(shares)[:, None]
-            axes[c], scatters[c] = _leading_axes(rows, q)
-            totals[c] = np.einsum("nj,nj->", rows, rows)
+        picked, shares = groups.picks(_MOST_ROWS)
+        rows, means = centred(points.values[picked], shares)
+        rows *= np.sqrt(shares)[:, :, None]
+        axes = _leading_axes(rows, q)
+        along = multiply(rows, axes.swapaxes(1, 2))
+        scatters, totals = (
+            multiply(along.swapaxes(1, 2), along),
+            np.einsum("cnj,cnj->c", rows, rows),
+        )
+        masses, sizes = groups.masses, groups.sizes
         noises = np.maximum(totals - scatters.trace(axis1=1, axis2=2), 0) / (d - q)
         pooled = np.average(noises, weights=masses) + _LEAST_NOISE
         noises += (pooled - noises) / (sizes + 1)
@@ -63,14 +65,12 @@ class LowRank(NamedTuple):
         return np.asarray(self.offsets[:, None] - misfits / 2)
 
 
-def _leading_axes(rows: np.ndarray, q: int) -> tuple[np.ndarray, np.ndarray]:
-    """About the q leading axes of centred rows, and the scatter along those."""
-    axes = np.stack([rows[first::q].sum(axis=0) + rows[first % len(rows)] for first in range(q)])
+def _leading_axes(rows: np.ndarray, q: int) -> np.ndarray:
+    """About the q leading axes of each group of centred rows, by power steps from q of those."""
+    axes = rows[:, :q]
     for _ in range(_POWER_STEPS):
-        axes = multiply(multiply(axes, rows.T), rows)
-    axes = orthonormal(axes[None])[0]
-    along = multiply(axes, rows.T)
-    return axes, multiply(along, along.T)
+        axes = multiply(multiply(rows, axes.swapaxes(1, 2)).swapaxes(1, 2), rows)
+    return orthonormal(axes)
 
 
 def _squared_lengths(vectors: np.ndarray) -> np.ndarray:
