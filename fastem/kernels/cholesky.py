@@ -108,7 +108,7 @@ def factorise(
         scratch[:d] = floors
     at, roots_at = address_of(out), 0 if roots is None else address_of(roots)
     job = [d, k, 0, address_of(covariances), at, roots_at, at + 8 * size, address_of(scratch)]
-    wave = n_threads * (1 + _WAVE_WORK // work)
+    wave = n_threads * (1 + _WAVE_WORK // max(work, 1))
     for job[_FIRST] in range(0, k, wave):
         threads.run(_task(), job, min(wave, k - job[_FIRST]), n_threads)
     return out[:size].reshape(k, d, d), out[size : size + k], out[size + k :]

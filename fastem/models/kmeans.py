@@ -25,7 +25,7 @@ class Points:
     def __init__(self, values: np.ndarray, weights: np.ndarray) -> None:
         self.values, self.weights = values, weights
 
-    def among(self, rows: np.ndarray) -> "Points":
+    def among(self, rows: np.ndarray | slice) -> "Points":
         return Points(self.values[rows], self.weights[rows])
 
     def partition(self, k: int, rng: Random, max_iter: int) -> np.ndarray:

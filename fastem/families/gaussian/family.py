@@ -149,7 +149,9 @@ class GaussianFamily(Family):
                 means = np.where(means * means < self.floor.variances, 0, means)  # but for rounding
                 values = (f"{means[j]:z.6g} in {columns[j]}" for j in np.flatnonzero(flat).tolist())
                 return f"all hold {listed(values)}"
-        pressures = precision_diagonals(components.factors)[own] * self._step_floors * varying
+        pressures = (
+            precision_diagonals(components.factors[own][None])[0] * self._step_floors * varying
+        )
         involved = np.flatnonzero(pressures >= pressures.max() / 100).tolist()
         return f"lie on one plane in {listed(columns[j] for j in involved)}"
 

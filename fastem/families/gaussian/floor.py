@@ -104,6 +104,7 @@ class Floor:
             close[unsure] = ~np.isfinite(factorise(margins)[1])
             if not close.any():
                 return Gaussians(means, covariances, factors, log_dets)
+        del factors  # so that their memory is used again
         covariances, collapsed = covariances.copy(), np.zeros(len(covariances), bool)
         if covariances.ndim == 3 and len(floors) > WIDE:
             for c in np.flatnonzero(close):

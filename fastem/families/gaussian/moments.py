@@ -65,7 +65,8 @@ def of_groups(batch: Batch, labels: np.ndarray, counts: np.ndarray, pooled: bool
 
     With few rows for their columns, a sweep would mostly be clearing and merging its blocks' sums.
     """
-    means, scaled = np.empty((len(counts), batch.X.shape[1])), []
+    d = batch.X.shape[1]
+    means, scaled = np.empty((len(counts), d)), []
     for c, count in enumerate(counts):
         own = np.flatnonzero((labels == c) & (batch.weights > 0))
         weights, rows = batch.weights[own].astype(FLOAT64), batch.X[own].astype(FLOAT64)
@@ -77,7 +78,10 @@ def of_groups(batch: Batch, labels: np.ndarray, counts: np.ndarray, pooled: bool
             (rows - shift) * np.sqrt(weights / (counts.sum() if pooled else count))[:, None]
         )
     groups = [np.vstack(scaled)] if pooled else scaled
-    return Moments(means, np.array([multiply(rows.T, rows, SYMMETRIC) for rows in groups]))
+    covariances = np.empty((len(groups), d, d))
+    for covariance, rows in zip(covariances, groups, strict=True):
+        covariance[:] = multiply(rows.T, rows, SYMMETRIC)
+    return Moments(means, covariances)
 
 
 def second_moments(sums: np.ndarray, d: int) -> np.ndarray:

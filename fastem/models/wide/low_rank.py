@@ -22,6 +22,10 @@ _POWER_STEPS = 2
 _LEAST_NOISE = 1e-6  # of standardised columns
 
 
+def affordable_axes(n_rows: int, k: int) -> int:
+    return max(1, min(_MOST_AXES, n_rows // (k * _ROWS_PER_AXIS)))
+
+
 class LowRank(NamedTuple):
     """A component's precision is (I - UᵀU) / noise + (F·U)ᵀ(F·U)."""
 
@@ -32,10 +36,9 @@ class LowRank(NamedTuple):
     offsets: np.ndarray  # (k,): the log of the weight, less half that of the determinant
 
     @classmethod
-    def fitted(cls, points: Points, labels: np.ndarray, k: int) -> "LowRank":
+    def fitted(cls, points: Points, labels: np.ndarray, k: int, q: int) -> "LowRank":
         """To each label's points, and one more row of the pooled noise."""
-        groups, (n, d) = Members(points.weights, labels, k), points.values.shape
-        q = max(1, min(_MOST_AXES, n // (k * _ROWS_PER_AXIS)))
+        groups, d = Members(points.weights, labels, k), points.values.shape[1]
         picked, shares = groups.picks(_MOST_ROWS)
         rows, means = centred(points.values[picked], shares)
         rows *= np.sqrt(shares)[:, :, None]
@@ -57,7 +60,7 @@ class LowRank(NamedTuple):
         """The log of each component's weighted density, but for a constant: (k, n)."""
         k, q, d = self.axes.shape
         products = multiply(np.vstack([self.axes.reshape(k * q, d), self.means]), values.T)
-        along = products[: k * q].reshape(k, q, -1)
+        along = products[: k * q].reshape(k, q, len(values))
         along -= np.einsum("cqj,cj->cq", self.axes, self.means)[:, :, None]
         across = np.einsum("nj,nj->n", values, values) - 2 * products[k * q :]
         across += np.einsum("cj,cj->c", self.means, self.means)[:, None] - _squared_lengths(along)

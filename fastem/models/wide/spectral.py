@@ -18,6 +18,7 @@ _GRAPH_ROUNDS, _CHEBYSHEV_DEGREE = 3, 6
 _DAMPED = 0.6  # the graph's eigenvalues within this of zero belong to no cluster
 _GAP = 2  # between two eigenvalues of the Laplacian, as a ratio
 _LEAST_CUT = 0.01  # smaller eigenvalues are all as good as zero
+_MOST_CUT = 0.15  # about the share of a piece's links that may leave it
 _PRINCIPAL_ROUNDS = 6
 _LLOYD_STEPS, _RESTARTS = 20, 4
 _JITTER = 1e-12  # of a squared length, so that dependent vectors can be factorised
@@ -28,7 +29,7 @@ Operator = Callable[[np.ndarray], np.ndarray]
 def orthonormal(vectors: np.ndarray) -> np.ndarray:
     """Rows with the same span, for each matrix of a stack. Dependent ones come out shorter."""
     products = multiply(vectors, vectors.swapaxes(1, 2))
-    jitter = _JITTER * products.max(axis=(1, 2), keepdims=True) + np.finfo(float).tiny
+    jitter = _JITTER * products.max(axis=(1, 2), keepdims=True, initial=0) + np.finfo(float).tiny
     return multiply(factorise(products + jitter * np.eye(vectors.shape[1]))[0], vectors)
 
 
@@ -58,7 +59,7 @@ def by_neighbours(points: Points, k: int, rng: Random) -> tuple[np.ndarray, bool
     embedded = Points(_unit_rows(vectors[:, :k]), points.weights)
     centres = embedded.lloyd(embedded.values[_pivots(vectors[:, :k])], _LLOYD_STEPS)
     last_cut, next_cut = np.maximum(1 - eigenvalues[-2:], _LEAST_CUT)
-    return embedded.nearest(centres), bool(next_cut > _GAP * last_cut)
+    return embedded.nearest(centres), bool(last_cut < min(next_cut / _GAP, _MOST_CUT))
 
 
 def by_principal_axes(points: Points, k: int, rng: Random) -> np.ndarray:
