@@ -17,8 +17,10 @@ class DefaultFit(NamedTuple):
     log_likelihood: float
 
 
-def default_fit(estimator_class: type, X: np.ndarray, k: int, seed: int) -> DefaultFit:
-    model = estimator_class(k, random_state=seed)
+def default_fit(
+    estimator_class: type, X: np.ndarray, k: int, seed: int, **options: Any
+) -> DefaultFit:
+    model = estimator_class(k, random_state=seed, **options)
     let_threads_idle()
     seconds = seconds_once(lambda: model.fit(X))
     return DefaultFit(model, seconds, model.score(X))

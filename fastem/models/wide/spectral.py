@@ -12,7 +12,7 @@ from fastem.products import dot
 from fastem.sources import Random
 
 _NEIGHBOURS = 10  # of each row, or fewer if they would be more than
-_NEIGHBOURS_SHARE = 0.25  # of an average cluster
+_NEIGHBOURS_SHARE = 0.15  # of an average cluster
 _SPARE_VECTORS = 6  # beyond the wanted ones, which then converge sooner
 _GRAPH_ROUNDS, _CHEBYSHEV_DEGREE = 3, 6
 _DAMPED = 0.6  # the graph's eigenvalues within this of zero belong to no cluster
