@@ -16,6 +16,7 @@ from fastem.kernels.grid import filled, vectors, view
 from fastem.kernels.machine import BLOCK, PANEL_BYTES, PANEL_REGISTERS
 from fastem.kernels.sweep import address_of
 from fastem.kernels.vector import registers
+from fastem.products import SERIAL_SIDE
 
 _PANEL = PANEL_BYTES // 8  # columns of the product in one piece of work
 _WAVE_WORK = 2_000_000_000  # Ctrl-C is heard between waves
@@ -65,12 +66,14 @@ def _task() -> int:
 
 
 def multiply(left: np.ndarray, right: np.ndarray, form: int = GENERAL) -> np.ndarray:
-    """``left @ right`` for matrices or stacks of them, in any layout.
+    """``left @ right`` for float64 matrices or stacks of them, in any layout.
 
     A ``form`` other than GENERAL is a promise, which saves work and makes the symmetry exact.
     """
-    operands = [np.require(side, np.float64, "A") for side in (left, right)]
     (n_rows, depth), n_columns = left.shape[-2:], right.shape[-1]
+    if max(n_rows, depth, n_columns) <= SERIAL_SIDE:
+        return np.asarray(left @ right)
+    operands = [np.require(side, np.float64, "A") for side in (left, right)]
     assert right.shape[-2] == depth
     assert form == GENERAL or n_rows == n_columns
     stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])

@@ -35,7 +35,7 @@ def floored(covariance, floors):
     return (axes * np.maximum(values, 1)) @ axes.T * scales
 
 
-@pytest.mark.parametrize("size", [(1, 1, 1), (5, 0, 3), (7, 13, 9), (67, 35, 130)])
+@pytest.mark.parametrize("size", [(1, 70, 1), (65, 0, 66), (7, 13, 9), (67, 35, 130)])
 def test_products_are_numpys(size):
     rng, (n, depth, m) = np.random.default_rng(0), size
     left, right = rng.normal(size=(3, n, depth)), rng.normal(size=(m, depth)).T
@@ -60,7 +60,7 @@ def test_the_floor_clips_eigenvalues(n_rows, thinnest, monkeypatch):
     floors = 1e-6 * units**2
     expected = [floored(covariance, floors) for covariance in covariances]
     if thinnest == 1:
-        monkeypatch.delattr(np.linalg, "eigh")
+        monkeypatch.delattr("fastem.families.gaussian.floor.eigh")
     data = Spread(np.ones(2), Moments(means, covariances))
     found = Floor(floors).factorise(means, covariances, data)
     scales = np.sqrt(np.outer(floors, floors))

@@ -22,7 +22,7 @@ from fastem.families.gaussian.values import (
 from fastem.families.survey import Survey
 from fastem.kernels.cholesky import RESOLVED, factorise
 from fastem.kernels.matrices import multiply
-from fastem.products import dot
+from fastem.products import dot, eigh
 
 _FLOOR_FRACTION = 1e-6  # of the variance within a component
 _FRAYING = 1e-10
@@ -184,9 +184,9 @@ def _small_eigenvalues(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     identity, shifts = np.eye(matrices.shape[1]), np.ones((len(matrices), 1))
     factors, log_dets, _ = factorise(matrices + identity)
     if not np.isfinite(log_dets).all():  # rounding or extrapolation made some far negative
-        shifts = 2 - 2 * np.minimum(np.linalg.eigvalsh(matrices)[:, :1], 0)
+        shifts = 2 - 2 * np.minimum(eigh(matrices)[0][:, :1], 0)
         factors = factorise(matrices + shifts[:, :, None] * identity)[0]
-    inverses, axes = np.linalg.eigh(precisions_of(factors))
+    inverses, axes = eigh(precisions_of(factors))
     return 1 / np.maximum(inverses, 0.1 / shifts) - shifts, axes
 
 
@@ -257,5 +257,5 @@ class Spread:
         within = as_matrices(self._within[None], 1, apart.shape[1])
         if len(apart) > apart.shape[1]:  # as many rows as columns have the same products
             apart = np.asarray(np.linalg.qr(apart, mode="r"))
-        between = apart @ directions
-        return np.asarray((directions * (within @ directions)).sum(1) + (between * between).sum(1))
+        between = multiply(apart, directions)
+        return np.asarray((directions * multiply(within, directions)).sum(1) + (between**2).sum(1))

@@ -10,8 +10,8 @@ from fastem.kernels.cholesky import factorise
 from fastem.kernels.matrices import SYMMETRIC, multiply, pivoted_root
 
 WIDE = 32  # columns. Up to these, an eigendecomposition costs less than the calls that avoid it.
-_NEGLIGIBLE = 1e-5  # of a floor: a variance that is taken for rounding
-_ROUNDING = 1e-15  # of a column's variance, that rounding may leave of it
+_ROUNDING = 1e-14  # of a matrix's trace: what elimination may leave in a direction that has nothing
+_NEGLIGIBLE = 1e-5, 1e-2  # in floors: the least and the most that is put down to such rounding
 
 
 def span_of(matrix: np.ndarray, roots: np.ndarray, least: float) -> np.ndarray | None:
@@ -20,7 +20,7 @@ def span_of(matrix: np.ndarray, roots: np.ndarray, least: float) -> np.ndarray |
     None if some direction among them may have a variance below ``least`` in those units.
     """
     rows = np.empty(matrix.shape)
-    negligible = max(_NEGLIGIBLE, _ROUNDING * float((matrix.diagonal() / roots**2).max()))
+    negligible = float(np.clip(_ROUNDING * (matrix.diagonal() / roots**2).sum(), *_NEGLIGIBLE))
     rank = pivoted_root(np.ascontiguousarray(matrix), 1 / roots, negligible, least, rows)
     if rank <= 0:
         return None if rank else rows[:0]

@@ -10,7 +10,6 @@ import numpy as np
 
 from fastem.kernels.cholesky import factorise
 from fastem.kernels.matrices import TRIANGULAR, multiply
-from fastem.products import SERIAL_SIDE
 
 
 class Gaussians(NamedTuple):
@@ -79,8 +78,6 @@ def diagonals(covariances: np.ndarray) -> np.ndarray:
 def precisions_of(factors: np.ndarray) -> np.ndarray:
     if factors.ndim == 2:
         return factors * factors
-    if factors.shape[1] <= SERIAL_SIDE:
-        return factors.swapaxes(1, 2) @ factors
     return multiply(factors.swapaxes(1, 2), factors, TRIANGULAR)
 
 
@@ -97,5 +94,5 @@ def as_matrices(covariances: np.ndarray, k: int, d: int) -> np.ndarray:
 
 def from_axes(axes: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """The exactly symmetric matrices with these eigenvectors and eigenvalues."""
-    matrices = (axes * variances[:, None, :]) @ axes.swapaxes(-1, -2)
+    matrices = multiply(axes * variances[:, None, :], axes.swapaxes(-1, -2))
     return np.asarray((matrices + matrices.swapaxes(-1, -2)) / 2)

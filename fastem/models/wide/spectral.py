@@ -8,7 +8,7 @@ from scipy import sparse
 from fastem.kernels.cholesky import factorise
 from fastem.kernels.matrices import SYMMETRIC, multiply
 from fastem.models.kmeans import Points
-from fastem.products import dot
+from fastem.products import dot, eigh
 from fastem.sources import Random
 
 _NEIGHBOURS = 10  # of each row, or fewer if they would be more than
@@ -115,5 +115,5 @@ def _dominant_span(apply: Operator, size: int, count: int, rounds: int, rng: Ran
 
 def _leading(basis: np.ndarray, image: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The largest eigenvalues and their vectors, of the operator that took a basis to its image."""
-    values, axes = np.linalg.eigh(multiply(basis.T, image))
+    (values,), (axes,) = eigh(multiply(basis.T, image)[None])
     return values[::-1][:count], multiply(basis, axes[:, ::-1][:, :count])
