@@ -54,9 +54,9 @@ def fixed_point(model: Mixture, sample: ArraySource, labels: np.ndarray) -> Poin
         counts = np.bincount(labels, batch.weights, family.n_components)
         moments = of_groups(batch, labels, counts, family.structure.is_tied)
         statistics = MixtureStatistics(counts, moments)
-        params = model.m_step(statistics, neutral(model))
     else:
-        statistics, params = _fitted(model, sample.attach(init_labels=labels))
+        statistics = _statistics(model, sample.attach(init_labels=labels))
+    params = model.m_step(statistics, neutral(model))
     shares = np.empty((len(labels), family.n_components))
     sums = model.score_batch(params, _RESPONSIBILITIES, {"out": shares}, batch)
     if (shares[np.arange(len(labels)), labels] < 1)[batch.weights > 0].any():
@@ -76,18 +76,18 @@ def settled(
     is_open = margins < min(_OPEN_NATS, np.quantile(margins, _OPEN_SHARE))
     is_open &= batch.weights > 0
     held = sample.attach(init_labels=labels, sample_weight=batch.weights * ~is_open)
-    known, params = _fitted(model, held)
-    rows, counts = ArraySource(batch.take(is_open)), np.zeros(len(known.counts))
-    for _ in range(_MOST_STEPS if rows.n_rows else 0):
-        found = model.e_step(params, rows)[0]
+    params, known = neutral(model), _statistics(model, held)
+    if not is_open.any():
+        return model.m_step(known, params)
+    rows = ArraySource(batch.take(is_open))
+    found = _statistics(model, rows.attach(init_labels=labels[is_open]))
+    for _ in range(_MOST_STEPS):
         params = model.m_step(model.blend(known, 1, found, 1), params)
-        if np.abs(found.counts - counts).max() < _SETTLED * rows.total_weight / rows.n_rows:
+        before, found = found, model.e_step(params, rows)[0]
+        if np.abs(found.counts - before.counts).max() < _SETTLED * rows.total_weight / rows.n_rows:
             break
-        counts = found.counts
     return params
 
 
-def _fitted(model: Mixture, labelled: ArraySource) -> tuple[MixtureStatistics, MixtureParameters]:
-    params = neutral(model)
-    statistics = model.gather(params, labelled, LABELLED, FLOAT64)[0]
-    return statistics, model.m_step(statistics, params)
+def _statistics(model: Mixture, labelled: ArraySource) -> MixtureStatistics:
+    return model.gather(neutral(model), labelled, LABELLED, FLOAT64)[0]
