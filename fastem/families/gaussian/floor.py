@@ -47,14 +47,16 @@ def spread_within(values: np.ndarray, k: int) -> np.ndarray:
     is_new, spreads = np.ones(columns.shape, bool), np.zeros(len(columns))
     is_new[:, 1:] = columns[:, 1:] > columns[:, :-1]
     counts = is_new.sum(axis=1)
-    for j in np.flatnonzero((counts > 3) & (counts < len(values) / 2)):
-        ticks = columns[j, is_new[j]]  # which arithmetic may have frayed
+    for j in np.flatnonzero((counts > 3) & (counts < len(values) / 2)).tolist():
+        places = is_new[j].nonzero()[0]
+        ticks = columns[j][places]  # which arithmetic may have frayed
         middle_half = ticks[-len(ticks) // 4] - ticks[len(ticks) // 4]
-        is_new[j, is_new[j].copy()] = np.diff(ticks, prepend=-np.inf) > _FRAYING * middle_half
-        counts[j] = is_new[j].sum()
+        is_new[j][places[1:]] = ticks[1:] - ticks[:-1] > _FRAYING * middle_half
+    counts = is_new.sum(axis=1)
     for count in set(counts.tolist()) - {0, 1}:
         alike = counts == count
-        spreads[alike] = _narrowest_windows(columns[alike][is_new[alike]].reshape(-1, count), k)
+        distinct = columns.compress(alike, 0)[is_new.compress(alike, 0)].reshape(-1, count)
+        spreads[alike] = _narrowest_windows(distinct, k)
     return spreads
 
 
