@@ -1,5 +1,6 @@
 """The course of a search: a heat and challenges on a sample, then ever more rows."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -63,8 +64,9 @@ class Search:
 
     def race(self, move: bool) -> Run:
         """Race several starts on a sample, improve the winner, and finish it on all rows."""
-        if move and (run := self._from_evident_start()) is not None:
-            return run
+        with contextlib.suppress(FitError):  # other starts may survive
+            if move and (run := self._from_evident_start()) is not None:
+                return run
         trials = self._trials(self.scout, self.sample)
         starts = trials.explorer.starts(self.sample, self.rng, True)
         best = trials.heat(starts)
