@@ -8,6 +8,7 @@ import numpy as np
 from fastem.engine.stopping import n_observations
 from fastem.exceptions import listed
 from fastem.families.survey import SAMPLE_ROWS
+from fastem.models.likeness import twins
 from fastem.models.mixture import Mixture, MixtureParameters, MixtureStatistics
 from fastem.sources import ArraySource, Batch, Source
 
@@ -45,7 +46,7 @@ def flaws(
         return
     if len(empty := np.flatnonzero(~is_live).tolist()):
         yield f"Component(s) {empty} are empty: no row belongs to them. Use fewer components."
-    first, second, gaps = model.twins(statistics, params)
+    first, second, gaps = twins(model.family, statistics.averages, params.components)
     least = np.minimum(rows[first], rows[second])
     if (alike := (gaps * np.sqrt(least) < _ALIKE) & (least >= _EMPTY_ROWS)).any():
         pairs = listed(f"({a}, {b})" for a, b in zip(first[alike], second[alike], strict=True))

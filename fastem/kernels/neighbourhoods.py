@@ -107,7 +107,9 @@ def _gather_rows(array: Any, rows: Any, target: int) -> None:
     for i in range(rows.columns):
         start = source + rows[i] * stride
         if step == cell:
-            ahead = view(np.uint8, source + rows[min(i + _ROWS_AHEAD, rows.columns - 1)] * stride, 1, 1)
+            ahead = view(
+                np.uint8, source + rows[min(i + _ROWS_AHEAD, rows.columns - 1)] * stride, 1, 1
+            )
             for line in range(0, width + CACHE_LINE - 1, CACHE_LINE):
                 prefetch(ahead, line)
             _copy(start, target + i * width, width)
@@ -139,7 +141,9 @@ def _sweep_neighbours(job: Any, piece: int, thread: int) -> None:
         array = view(np.int64, job[_ARRAYS] + 48 * i, 1, 6)
         if array[5]:
             _gather_rows(array, rows, array[5] + own)
-        inner[ARRAYS + i * _N_FIELDS] = array[5] + own if array[5] else array[0] + span[0] * array[1]
+        inner[ARRAYS + i * _N_FIELDS] = (
+            array[5] + own if array[5] else array[0] + span[0] * array[1]
+        )
     inner[SUMS_AT], inner[N_ROWS] = job[_SUMS] + 8 * piece * job[_N_SUMS], rows.columns
     _sweep_block(inner, 0, thread)
 
@@ -148,7 +152,11 @@ def _add_to_totals(job: Any, piece: int, thread: int) -> None:
     size, totals = job[_SIZE], view(np.int64, job[_TOTALS], job[_N_TOTALS], 6)
     neighbours = view(np.int64, job[_NEIGHBOURS] + job[_STRIDE] * (job[_FIRST] + piece), 1, size)
     for i in range(totals.rows):
-        target, source, n_outer = totals[i, 0], totals[i, 1] + 8 * piece * job[_N_SUMS], totals[i, 2]
+        target, source, n_outer = (
+            totals[i, 0],
+            totals[i, 1] + 8 * piece * job[_N_SUMS],
+            totals[i, 2],
+        )
         n_all, n_own, n_cells = totals[i, 3], totals[i, 4], totals[i, 5] // 8
         for outer in range(n_outer):
             for place in range(min(size, n_own)):
@@ -229,7 +237,10 @@ class _Sweep:
         counts = math.prod(whole.shape[:axis]), whole.shape[axis], round_up(size, multiple)
         return address_of(whole), address, *counts, entry
 
-    def add(self, blocks: Blocks, ) -> None:
+    def add(
+        self,
+        blocks: Blocks,
+    ) -> None:
         spans, neighbours = blocks
         (n_blocks, size), itemsize = neighbours.shape, self.dtype.itemsize
         sizes = (self._shape(n, self.operands[n], size) for n in (*self.buffers, *self.totals))
@@ -280,7 +291,13 @@ class _Sweep:
         ]
 
         lists = [np.array(part, np.int64) for part in (tables, gathers, totals)]
-        job = [*map(address_of, (spans, neighbours)), neighbours.strides[0], size, address_of(self.rows), 0]
+        job = [
+            *map(address_of, (spans, neighbours)),
+            neighbours.strides[0],
+            size,
+            address_of(self.rows),
+            0,
+        ]
         job += address_of(sums), program.n_sums, address_of(jobs), jobs.shape[1], scratch.shape[1]
         job += (number for part in lists for number in (address_of(part), len(part)))
         places = {name: place for name, place, _ in program.sums}

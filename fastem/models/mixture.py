@@ -6,7 +6,6 @@ import math
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from scipy.spatial.distance import pdist
 from scipy.special import xlogy
 
 from fastem.engine.model import NothingObservedError
@@ -18,6 +17,7 @@ from fastem.kernels.neighbourhoods import Neighbourhoods, sweep_neighbourhoods
 from fastem.kernels.stage import Stage
 from fastem.kernels.survey import ignore_blank_rows
 from fastem.kernels.sweep import sweep
+from fastem.models.likeness import has_twins
 from fastem.sources import Batch, Random, Source
 
 
@@ -200,53 +200,7 @@ class Mixture:
         return self.collapsed(params) | (params.weights < _NEARLY_EMPTY)
 
     def is_near_symmetry(self, statistics: MixtureStatistics, params: MixtureParameters) -> bool:
-        first, second, gaps = self.twins(statistics, params)
-        weights, k = params.weights, len(params.weights)
-        heavy = np.flatnonzero(np.minimum(weights[first], weights[second]) > _TWIN_WEIGHT / k)
-        if self.n_parameters <= _FEW_PARAMETERS * k:
-            return bool(len(heavy))
-        # Among many correlated columns, gaps that are each small can still tell every row apart.
-        return any(
-            self._divergence(statistics, params, first[pair], second[pair]) < 1
-            for pair in heavy[gaps[heavy].argsort(kind="stable")[:_TWINS_EACH]]
-        )
-
-    def _divergence(
-        self, statistics: MixtureStatistics, params: MixtureParameters, own: int, other: int
-    ) -> float:
-        """The nats that each row of one component would lose under the other."""
-        places = np.arange(k := len(statistics.counts))
-        parts = (part[[own] * k] if len(part) == k else part for part in statistics.averages)
-        averages = statistics.averages._make(parts)
-        kept, moved = (
-            self.family.expected_log_density(params.components, 1.0 * (places == c), averages)
-            for c in (own, other)
-        )
-        return kept - moved
-
-    def twins(
-        self, statistics: MixtureStatistics, params: MixtureParameters
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Pairs of components that are almost alike, and their gaps in standard deviations."""
-        k = len(statistics.counts)
-        units = self.family.units(statistics.averages, params.components)
-        parts = [
-            (part.reshape(k, -1), np.broadcast_to(unit, part.shape).reshape(k, -1))
-            for part, unit in zip(statistics.averages, units, strict=True)
-            if len(part) == k
-        ]
-        centres, unit = parts[0]
-        distances = pdist(centres / unit.max(axis=0), "chebyshev")
-        if not len(close := np.flatnonzero(distances < _TWIN_DISTANCE)):
-            return _NO_TWINS
-        close = np.sort(close[distances[close].argsort(kind="stable")[: _TWINS_EACH * k]])
-        ends = np.cumsum(np.arange(k - 1, 0, -1))  # of each component's run of pairs
-        first = ends.searchsorted(close, "right")
-        second = close - ends[first] + k
-        each = (np.abs(p[first] - p[second]) * 2 / (u[first] + u[second]) for p, u in parts)
-        gaps = np.max([apart.max(axis=1) for apart in each], axis=0)
-        close = gaps < _TWIN_DISTANCE
-        return first[close], second[close], gaps[close]
+        return has_twins(self.family, statistics.averages, params.components, params.weights)
 
     # Extrapolation works on the statistics, so whatever it proposes passes through the M-step and
     # meets every constraint. Square roots keep the counts positive.
@@ -363,7 +317,10 @@ class Mixture:
         operands = {**shared, **batch.columns, **plan.operands, **operands}
         if self.neighbourhoods is None:
             return sweep(stages, operands, len(batch.X), plan.dtype, row_work)
-        return sweep_neighbourhoods(self.neighbourhoods, stages, operands, batch.columns, plan.axes, plan.dtype, row_work)
+        assert plan.axes is not None
+        return sweep_neighbourhoods(
+            self.neighbourhoods, stages, operands, batch.columns, plan.axes, plan.dtype, row_work
+        )
 
 
 def removal_losses(params: MixtureParameters, sums: Sums) -> np.ndarray:
@@ -381,13 +338,8 @@ def draw_rows(
     return family.sample(params.components, labels, rng), labels
 
 
-_NO_TWINS = np.zeros(0, int), np.zeros(0, int), np.zeros(0)
 _NEARLY_EMPTY = 1e-12
 _MIN_COMPONENT_ROWS = 20
-_TWIN_DISTANCE = 0.15  # standard deviations
-_TWINS_EACH = 4  # the closest pairs that are looked at, for each component
-_FEW_PARAMETERS = 50  # of one component
-_TWIN_WEIGHT = 0.05  # of an equal share
 _NO_DENSITY = (
     "Some rows of X have no finite density under any component: the parameters are not finite, or"
     " lie too far from the data."

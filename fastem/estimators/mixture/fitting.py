@@ -19,8 +19,9 @@ from fastem.families.survey import Survey
 from fastem.inference import flaws
 from fastem.models import starts
 from fastem.models.explorer import MixtureExplorer
-from fastem.models.many.explorer import GrowingExplorer, has_many_components
+from fastem.models.many.explorer import GrowingExplorer
 from fastem.models.many.schemes import Schemes
+from fastem.models.many.search import has_many_components
 from fastem.models.mixture import (
     SOFT,
     STOCHASTIC,

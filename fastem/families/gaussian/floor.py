@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from fastem.exceptions import FitError
+from fastem.families.claims import pooled
 from fastem.families.gaussian.moments import Moments
+from fastem.families.gaussian.span import WIDE, add_floor_outside, span_of
 from fastem.families.gaussian.values import (
     Gaussians,
     as_matrices,
@@ -20,6 +21,8 @@ from fastem.families.gaussian.values import (
 )
 from fastem.families.survey import Survey
 from fastem.kernels.cholesky import RESOLVED, factorise
+from fastem.kernels.matrices import multiply
+from fastem.products import dot, eigh
 
 _FLOOR_FRACTION = 1e-6  # of the variance within a component
 _FRAYING = 1e-10
@@ -39,19 +42,32 @@ def spread_within(values: np.ndarray, k: int) -> np.ndarray:
     It is the narrowest window that holds a 4k-th of the distinct values. Such a window fits inside
     one of k clusters however far apart they lie, and neither outliers nor repeats can move it.
     """
-    spreads = np.zeros(values.shape[1])
-    for j, column in enumerate(np.sort(values.T.astype(np.float64), axis=1)):
-        distinct = np.concatenate([column[:1], column[1:][column[1:] > column[:-1]]])
-        if 3 < len(distinct) < len(column) / 2:  # ticks, which arithmetic may have frayed
-            middle_half = distinct[-len(distinct) // 4] - distinct[len(distinct) // 4]
-            distinct = distinct[np.diff(distinct, prepend=-np.inf) > _FRAYING * middle_half]
-        if (count := len(distinct)) > 1:
-            window = max(1, min(8, count // 4), count // (4 * k))
-            widths = distinct[window:] - distinct[:-window]
-            narrowest = widths.argmin()
-            # Values that differ only by rounding show no spread.
-            spreads[j] = max(widths[narrowest], 1e-13 * abs(distinct[narrowest]))
+    columns = np.array(values.T, np.float64, order="C")
+    columns.sort()
+    is_new, spreads = np.ones(columns.shape, bool), np.zeros(len(columns))
+    is_new[:, 1:] = columns[:, 1:] > columns[:, :-1]
+    counts = is_new.sum(axis=1)
+    for j in np.flatnonzero((counts > 3) & (counts < len(values) / 2)).tolist():
+        places = is_new[j].nonzero()[0]
+        ticks = columns[j][places]  # which arithmetic may have frayed
+        middle_half = ticks[-len(ticks) // 4] - ticks[len(ticks) // 4]
+        is_new[j][places[1:]] = ticks[1:] - ticks[:-1] > _FRAYING * middle_half
+    counts = is_new.sum(axis=1)
+    for count in set(counts.tolist()) - {0, 1}:
+        alike = counts == count
+        distinct = columns.compress(alike, 0)[is_new.compress(alike, 0)].reshape(-1, count)
+        spreads[alike] = _narrowest_windows(distinct, k)
     return spreads
+
+
+def _narrowest_windows(distinct: np.ndarray, k: int) -> np.ndarray:
+    """For each row of rising values."""
+    count = distinct.shape[1]
+    window = max(1, min(8, count // 4), count // (4 * k))
+    widths = distinct[:, window:] - distinct[:, :-window]
+    narrowest = np.arange(len(distinct)), widths.argmin(axis=1)
+    # Values that differ only by rounding show no spread.
+    return np.asarray(np.maximum(widths[narrowest], 1e-13 * np.abs(distinct[narrowest])))
 
 
 def column_floors(survey: Survey, k: int) -> np.ndarray:
@@ -83,15 +99,22 @@ class Floor:
         if max(pressures.tolist()) < 0.5:
             return Gaussians(means, covariances, factors, log_dets)
         close = pressures >= 0.5
-        if covariances.ndim == 3:  # the pressure is only a bound, and a loose one for many columns
-            least = RESTING * np.maximum(floors, RESOLVED * diagonals(covariances[close]))
-            margins = covariances[close] - least[:, :, None] * np.eye(len(floors))
-            close[close] = ~np.isfinite(factorise(margins)[1])
+        # For matrices the pressure is only a bound, and a loose one for many columns.
+        if covariances.ndim == 3 and (unsure := close & np.isfinite(pressures)).any():
+            least = RESTING * np.maximum(floors, RESOLVED * diagonals(covariances)[unsure])
+            margins = covariances[unsure] - least[:, :, None] * np.eye(len(floors))
+            close[unsure] = ~np.isfinite(factorise(margins)[1])
             if not close.any():
                 return Gaussians(means, covariances, factors, log_dets)
+        del factors  # so that their memory is used again
         covariances, collapsed = covariances.copy(), np.zeros(len(covariances), bool)
-        floors = np.broadcast_to(floors, (int(close.sum()), len(floors)))
-        covariances[close], collapsed[close] = self._raise(covariances[close], floors, data)
+        if covariances.ndim == 3 and len(floors) > WIDE:
+            for c in np.flatnonzero(close):
+                if (has_collapsed := self._raise_singular(covariances[c], data)) is not None:
+                    close[c], collapsed[c] = False, has_collapsed
+        if close.any():
+            floors = np.broadcast_to(floors, (int(close.sum()), len(floors)))
+            covariances[close], collapsed[close] = self._raise(covariances[close], floors, data)
         gaussians = Gaussians.from_covariances(means, covariances)._replace(collapsed=collapsed)
         if not math.isfinite(gaussians.log_dets.sum()):
             raise FitError(ILL_DEFINED)
@@ -101,6 +124,14 @@ class Floor:
         if covariances.shape[1] == 1:  # one variance for all columns, so the finest floor
             return np.asarray(self.variances.min(keepdims=True))
         return self.variances
+
+    def _raise_singular(self, matrix: np.ndarray, data: "Spread") -> bool | None:
+        """`_raise` in place, for a matrix that `span` can deal with. For any other, None."""
+        roots = np.sqrt(np.maximum(self.variances, RESOLVED * matrix.diagonal()))
+        if (span := span_of(matrix, roots, RESTING)) is None:
+            return None
+        add_floor_outside(span, roots, matrix)
+        return data.varies_outside(span, roots)
 
     def _raise(
         self, covariances: np.ndarray, floors: np.ndarray, data: "Spread"
@@ -155,9 +186,9 @@ def _small_eigenvalues(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     identity, shifts = np.eye(matrices.shape[1]), np.ones((len(matrices), 1))
     factors, log_dets, _ = factorise(matrices + identity)
     if not np.isfinite(log_dets).all():  # rounding or extrapolation made some far negative
-        shifts = 2 - 2 * np.minimum(np.linalg.eigvalsh(matrices)[:, :1], 0)
+        shifts = 2 - 2 * np.minimum(eigh(matrices)[0][:, :1], 0)
         factors = factorise(matrices + shifts[:, :, None] * identity)[0]
-    inverses, axes = np.linalg.eigh(precisions_of(factors))
+    inverses, axes = eigh(precisions_of(factors))
     return 1 / np.maximum(inverses, 0.1 / shifts) - shifts, axes
 
 
@@ -186,32 +217,47 @@ class Ridge(Floor):
     ) -> tuple[np.ndarray, np.ndarray]:
         return covariances, super()._raise(covariances, floors, data)[1]
 
+    def _raise_singular(self, matrix: np.ndarray, data: "Spread") -> bool | None:
+        return super()._raise_singular(matrix - self._matrix, data) if self.variances[0] else None
 
-class Spread(NamedTuple):
+
+@dataclasses.dataclass
+class Spread:
     """The spread of all the data, kept as its two parts so that neither swamps the other."""
 
     counts: np.ndarray
     moments: Moments
 
-    def _parts(self) -> tuple[np.ndarray, np.ndarray]:
-        shares = self.counts / self.counts.sum()
-        means, covariances = self.moments
+    @functools.cached_property
+    def _within(self) -> np.ndarray:
+        covariances = self.moments.covariances
+        return covariances[0] if len(covariances) == 1 else pooled(covariances, self.counts)
+
+    @functools.cached_property
+    def _apart(self) -> np.ndarray:
+        shares, means = self.counts / self.counts.sum(), self.moments.means
         apart = means - means[shares.argmax()]
-        apart = (apart - shares @ apart) * np.sqrt(shares)[:, None]
-        within = covariances[0] if len(covariances) == 1 else np.tensordot(shares, covariances, 1)
-        return within, apart
+        return np.asarray((apart - dot(shares, apart)) * np.sqrt(shares)[:, None])
 
     def variances(self, n_values: int) -> np.ndarray:
         """Of each column, or their mean if one value is asked for."""
-        within, apart = self._parts()
-        total = diagonals(within[None])[0] + (apart * apart).sum(axis=0)
+        total = diagonals(self._within[None])[0] + (self._apart * self._apart).sum(axis=0)
         return np.asarray(total if n_values == len(total) else total.mean(keepdims=True))
+
+    def varies_outside(self, span: np.ndarray, roots: np.ndarray) -> bool:
+        """Whether they do at right angles to orthonormal rows, in units of the floors' roots."""
+        apart = self._apart / roots
+        apart -= multiply(multiply(apart, span.T), span)
+        if (between := (apart * apart).sum()) > VARYING:  # as a rule, and far cheaper to find
+            return True
+        within = self._within / np.outer(roots, roots)
+        return bool(between + within.trace() - (multiply(span, within) * span).sum() > VARYING)
 
     def along(self, directions: np.ndarray) -> np.ndarray:
         """The variance along each column of each matrix in ``directions``."""
-        within, apart = self._parts()
-        within = as_matrices(within[None], 1, apart.shape[1])
+        apart = self._apart
+        within = as_matrices(self._within[None], 1, apart.shape[1])
         if len(apart) > apart.shape[1]:  # as many rows as columns have the same products
             apart = np.asarray(np.linalg.qr(apart, mode="r"))
-        between = apart @ directions
-        return np.asarray((directions * (within @ directions)).sum(1) + (between * between).sum(1))
+        between = multiply(apart, directions)
+        return np.asarray((directions * multiply(within, directions)).sum(1) + (between**2).sum(1))

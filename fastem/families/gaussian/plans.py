@@ -136,7 +136,9 @@ def _tied(operands: dict[str, Any], weights: np.ndarray, dtype: np.dtype) -> Pla
         gaussian_full.moments_stage(d).using(scores="weights", centres="origin"),
     )
     work = d * d / 2 + k * (d + ROW_OVERHEAD)
-    return Plan((load, products.centre), density, accumulate, operands, dtype, work, axes=_TIED_AXES)
+    return Plan(
+        (load, products.centre), density, accumulate, operands, dtype, work, axes=_TIED_AXES
+    )
 
 
 def is_whitened(plan: Plan) -> bool:

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastem.families.gaussian.moments import gram
 from fastem.kernels.cholesky import factorise
-from fastem.products import SERIAL_SIDE
+from fastem.kernels.matrices import TRIANGULAR, multiply
 
 
 class Gaussians(NamedTuple):
@@ -79,9 +78,7 @@ def diagonals(covariances: np.ndarray) -> np.ndarray:
 def precisions_of(factors: np.ndarray) -> np.ndarray:
     if factors.ndim == 2:
         return factors * factors
-    if factors.shape[1] <= SERIAL_SIDE:
-        return factors.swapaxes(1, 2) @ factors
-    return np.array([gram(factor) for factor in factors])
+    return multiply(factors.swapaxes(1, 2), factors, TRIANGULAR)
 
 
 def precision_diagonals(factors: np.ndarray) -> np.ndarray:
@@ -97,5 +94,5 @@ def as_matrices(covariances: np.ndarray, k: int, d: int) -> np.ndarray:
 
 def from_axes(axes: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """The exactly symmetric matrices with these eigenvectors and eigenvalues."""
-    matrices = (axes * variances[:, None, :]) @ axes.swapaxes(-1, -2)
+    matrices = multiply(axes * variances[:, None, :], axes.swapaxes(-1, -2))
     return np.asarray((matrices + matrices.swapaxes(-1, -2)) / 2)

@@ -14,9 +14,10 @@ from fastem.models.hmm.chain import Chain
 from fastem.models.hmm.model import HiddenMarkov, HMMParameters
 from fastem.models.hmm.moves import ChainMoves, moving_averages
 from fastem.models.kmeans import Points
+from fastem.models.many.search import has_many_components, searched
 from fastem.models.mixture import MixtureParameters
 from fastem.models.starts import Starts, from_labels
-from fastem.sources import Random
+from fastem.sources import ArraySource, Random
 from fastem.sources.sequences import Sequences, positions
 
 _EXCERPT_STEPS = 64
@@ -90,8 +91,17 @@ class HMMExplorer:
         chosen = np.flatnonzero(weights)
         return self.source.excerpt(self._excerpts, chosen, weights[chosen])
 
+    def evident(self, sample: Any, rng: Random) -> None:
+        return None
+
     def starts(self, sample: Any, rng: Random, racing: bool) -> Iterator[Start]:
         """In turn: from clusters of single steps, from stretches of time, and later at random."""
+        is_free = racing and self.recipe.centres is None and not self.given
+        if is_free and has_many_components(self.recipe, sample.n_rows):
+            # Passes cost too much for a race, and a mixture finds the states far more cheaply.
+            states = functools.partial(searched, self.recipe, ArraySource(sample.columns), rng)
+            yield functools.partial(self.from_clusters, sample, states)
+            return
         features = self.states.features_of(sample)
         for turn, clusters in enumerate(self.recipe.draw(sample, features, rng, racing)):
             if turn < 2 or not (racing and turn % 2):

@@ -17,14 +17,12 @@ from fastem.kernels import assignment, transfer
 from fastem.kernels.neighbourhoods import Blocks, Neighbourhoods, two_best
 from fastem.models.mixture import SOFT, Mixture, MixtureParameters, Stages
 from fastem.sources import ArraySource
-import os
-P=lambda n,v: float(os.environ.get(n,v))
 
-_BLOCK_ROWS = int(P('BR',256))  # more would need more neighbours, and fewer would not pay for their copies
+_BLOCK_ROWS = 256  # more would need more neighbours, and fewer would not pay for their copies
 _MARGIN = np.array([12.0])  # nats below a row's best score, beyond which it has no second leader
-_SIZE_STEP = P('SS',1.3)  # from one number of neighbours to the next. Each has a program of its own.
+_SIZE_STEP = 1.3  # from one number of neighbours to the next. Each has a program of its own.
 _RANKED_CELLS = 2**19  # blocks times components, at a time
-_CANDIDATES_EACH, _MORE_CANDIDATES = P('WF',1.5), P('WM',8)  # for each component that is near, and beyond
+_CANDIDATES_EACH, _MORE_CANDIDATES = 1.5, 8  # for each component that is near, and beyond
 _NEAR = 0.1  # of the share that neighbours may leave out
 _INDIRECT = 0.1  # the weight of a neighbour's neighbour
 

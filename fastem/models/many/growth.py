@@ -6,26 +6,30 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastem.models.many.grouping import Grouping, P
-from fastem.models.many.halves import neutral, resized
+from fastem.models.many.grouping import Grouping
+from fastem.models.many.halves import resized
 from fastem.models.many.momentum import with_momentum
 from fastem.models.many.rearrangements import Fit, Rearrangements
 from fastem.models.mixture import Mixture
+from fastem.models.starts import neutral
 from fastem.sources import ArraySource, Random
 
-_PASSES = int(P('GP',4))  # after each round of splits
-_GROWTH, _LEAST_GROWTH = P('GR',0.5), 0.125  # of the components, that a round splits
+_PASSES = 4  # after each round of splits
+_GROWTH, _LEAST_GROWTH = 0.5, 0.125  # of the components, that a round splits
 _DESERVING = 0.25  # of the gain of the last split that the least growth takes
-_FEWEST_ROWS, _FEWEST_ROWS_EACH, _ROWS_PER_COLUMN = 4096, P('MR',128), P('RR',12)
-_LEFT_OUT = P('GL',3e-3)
+_FEWEST_ROWS, _FEWEST_ROWS_EACH, _ROWS_PER_COLUMN = 4096, 128, 12
+_LEFT_OUT = 3e-3
 
 # A split is tried if it gains this many times what a merge costs, or what the median split gains,
 _CAUTION, _STANDING_OUT = 1.25, 2.5
 _DEVIATIONS = 3  # and by more than two splits differ by chance
-_MOST_ROUNDS = int(P("R",4))
+_MOST_ROUNDS = 4
 _FEW_PARAMETERS = 30  # of one component
-_CROWDED, _OVERSUPPLY = P('CR',2.5), P('OS',2)  # times the usual rows of a component, and times the parts that those need
-_PASSES_TO_PART = int(P('PP',10))
+_CROWDED, _OVERSUPPLY = (
+    2.5,
+    2,
+)  # times the usual rows of a component, and times the parts that those need
+_PASSES_TO_PART = 10
 
 
 def can_tangle(model: Mixture) -> bool:
@@ -83,7 +87,6 @@ def regrown(fit: Fit, rng: Random) -> Iterator[Fit]:
     least = before.objective + _noise(before) / before.source.total_weight
     for larger in _enlarged(before, rng):
         after = _shrunk(larger, before.k)
-        if P('V',0): print('offer',larger.k-before.k,after and round((after.objective-before.objective)*before.source.total_weight))
         if after and after.objective > least:
             yield Fit(after.grouping, after.params)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastem.kernels import transfer
 from fastem.models.features import Features
-from fastem.models.many.grouping import block_sums, cut, within, P
+from fastem.models.many.grouping import block_sums, cut, within
 from fastem.models.mixture import (
     LABELLED,
     SCORED,
@@ -17,10 +17,13 @@ from fastem.models.mixture import (
     MixtureStatistics,
 )
 from fastem.models.splits import Groups
+from fastem.models.starts import neutral
 from fastem.sources import ArraySource, Batch
 
-_STEPS = int(P('HS',2))  # of EM on each pair
-_TAIL = 0.7  # standard deviations. It cuts off one of three clusters in a row, or a far and small one.
+_STEPS = 2  # of EM on each pair
+_TAIL = (
+    0.7  # standard deviations. It cuts off one of three clusters in a row, or a far and small one.
+)
 _CUT_COLUMNS = 2**11  # components times features, that are cut at a time
 _ROW_SCORES = (*SCORED, transfer.store.using(values="row_scores"))
 
@@ -33,11 +36,6 @@ class Halves(NamedTuple):
 def resized(model: Mixture, k: int) -> Mixture:
     family = dataclasses.replace(model.family, n_components=k)  # type: ignore[type-var]
     return dataclasses.replace(model, family=family, neighbourhoods=None)
-
-
-def neutral(model: Mixture) -> MixtureParameters:
-    k = model.family.n_components
-    return MixtureParameters.of(np.full(k, 1 / k), model.family.neutral())
 
 
 def taken(places: np.ndarray, *parts: MixtureStatistics) -> MixtureStatistics:

@@ -18,13 +18,11 @@ from fastem.engine.run import Step
 from fastem.exceptions import FitError
 from fastem.models.mixture import Mixture, MixtureParameters
 from fastem.sources import Source
-import os
-P=lambda n,v: float(os.environ.get(n,v))
 
-_STRETCH = P('OM',1.3)  # of EM's step. Beyond 4/3, momentum is unstable where EM goes the whole way.
-_WARM_UP = P('OFF',1.5)  # the steps after which half of the velocity is kept
+_STRETCH = 1.3  # of EM's step. Beyond 4/3, momentum is unstable where EM goes the whole way.
+_WARM_UP = 1.5  # the steps after which half of the velocity is kept
 _METRIC_PASSES = 8
-_WINDOW = int(P('W',12))  # passes. What they gained is taken for what remains.
+_WINDOW, _SHORT_WINDOW, _SHORT_CAUTION = 12, 4, 50
 
 # Given the next parameters, a new stand-in for the model, or None.
 Renewal = Callable[[MixtureParameters], Mixture | None]
@@ -44,10 +42,13 @@ def with_momentum(
 ) -> Iterator[Step]:
     """A step that would lower the objective is followed by a plain one instead."""
     point = Point.at(model, params, source)
-    objectives, velocities, is_halted = deque([point.objective], _WINDOW + 1), _Velocities(model, point), True
+    objectives, velocities, is_halted = (
+        deque([point.objective], _WINDOW + 1),
+        _Velocities(model, point),
+        True,
+    )
     while True:
-        remaining = max(objectives) - objectives[0] if len(objectives) > _WINDOW else math.inf
-        yield Step(point, remaining, Progress(point.objective))
+        yield Step(point, _remaining(objectives), Progress(point.objective))
         params = velocities.halt(point) if is_halted else velocities.step(point)
         renewed = renew(params)
         trial = Point.at(model := renewed or model, params, source)
@@ -57,13 +58,25 @@ def with_momentum(
         objectives.append(point.objective)
 
 
+def _remaining(objectives: deque[float]) -> float:
+    """What the last passes gained, or far more than that if they are few."""
+    estimates = (
+        factor * (max(objectives) - objectives[-1 - length])
+        for length, factor in ((_WINDOW, 1), (_SHORT_WINDOW, _SHORT_CAUTION))
+        if len(objectives) > length
+    )
+    return min(estimates, default=math.inf)
+
+
 class _Velocities:
     def __init__(self, model: Mixture, point: Point) -> None:
         counts, averages = point.statistics
         self.model, self.n_steps, k = model, 0, len(counts)
         # The vector is in runs, each of one component. The owner of what they share is k.
         owners = [np.arange(k) if len(part) == k else np.array([k]) for part in (counts, *averages)]
-        sizes = (part.size // len(own) for part, own in zip((counts, *averages), owners, strict=True))
+        sizes = (
+            part.size // len(own) for part, own in zip((counts, *averages), owners, strict=True)
+        )
         lengths = np.repeat(list(sizes), list(map(len, owners)))
         is_encoded = lengths.cumsum() <= len(point.image)
         self.lengths, self.owners = lengths[is_encoded], np.concatenate(owners)[is_encoded]

@@ -8,9 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from fastem.models.features import Features
-from fastem.models.many.grouping import Grouping, block_sums, cut, within, P
-from fastem.models.many.halves import Halves, halves, neutral, resized, taken
+from fastem.models.many.grouping import Grouping, block_sums, cut, within
+from fastem.models.many.halves import Halves, halves, resized, taken
 from fastem.models.mixture import LOSSES, SOFT, MixtureParameters, MixtureStatistics, removal_losses
+from fastem.models.starts import neutral
 from fastem.sources import Batch, Random
 
 _LLOYD_STEPS = 5
@@ -50,17 +51,26 @@ class Rearrangements:
 
     @functools.cached_property
     def merges(self) -> Merges:
-        model, own, weights, everyone = self.model, self.statistics, self.params.weights, np.arange(self.k)
+        model, own, weights, everyone = (
+            self.model,
+            self.statistics,
+            self.params.weights,
+            np.arange(self.k),
+        )
         shared = sparse.diags_array(weights) @ self.grouping.affinity
         shared = (shared + shared.T - 2 * sparse.diags_array(shared.diagonal())).tocsr()
         is_shared = np.ravel(shared.max(axis=1).toarray()) > 0
         partners = np.where(is_shared, np.ravel(shared.argmax(axis=1)), (everyone + 1) % self.k)
         merged = taken(self.k + everyone, own, model.blend(own, 1, taken(partners, own), 1))
-        joint = model.with_weights(model.start(merged, self.params, True), weights + weights[partners])
+        joint = model.with_weights(
+            model.start(merged, self.params, True), weights + weights[partners]
+        )
 
         # The rows of each pair are the blocks of both.
         spans, owners = cut(self.sizes)
-        owned = sparse.csr_array((np.ones(len(owners)), (owners, np.arange(len(owners)))), (self.k, len(owners)))
+        owned = sparse.csr_array(
+            (np.ones(len(owners)), (owners, np.arange(len(owners)))), (self.k, len(owners))
+        )
         pairs, blocks = (owned + owned[partners]).nonzero()
         both = np.column_stack([pairs, partners[pairs]]).astype(np.int64)
         apart = block_sums(within(model, self.rows, spans[blocks], both), self.params, self.source)
@@ -97,7 +107,11 @@ class Rearrangements:
 
     def scattered(self, owners: np.ndarray, n_parts: np.ndarray, rng: Random) -> Fit:
         """The fit with each of these components as about so many, found by k-means."""
-        family, batch, firsts = self.model.family, self.source.whole(), self.sizes.cumsum() - self.sizes
+        family, batch, firsts = (
+            self.model.family,
+            self.source.whole(),
+            self.sizes.cumsum() - self.sizes,
+        )
         heirs, parts = self._unchanged(n_parts.max()), []
         for c, count in zip(owners.tolist(), n_parts.tolist(), strict=True):
             rows = self.rows[firsts[c] :][: self.sizes[c]]
@@ -108,7 +122,9 @@ class Rearrangements:
             heirs[c] = self.k + len(parts) + np.arange(heirs.shape[1]) % len(sound)
             parts += [rows[labels == label] for label in sound]
         spans, places = cut(np.array([len(part) for part in parts]))
-        model = within(resized(self.model, len(parts)), np.concatenate(parts), spans, places[:, None])
+        model = within(
+            resized(self.model, len(parts)), np.concatenate(parts), spans, places[:, None]
+        )
         new = model.gather(neutral(model), self.source, SOFT, model.precision)[0]
         return self._followed_by(heirs, new, _NO_ROWS)
 

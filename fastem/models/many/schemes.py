@@ -15,17 +15,18 @@ from fastem.engine.search.settings import SETTINGS
 from fastem.engine.stopping import n_observations, remaining_gain_below, resolution
 from fastem.families.base import FLOAT32
 from fastem.models.explorer import suits_float32
-from fastem.models.many.grouping import Grouping, P
-from fastem.models.many.halves import neutral, resized
+from fastem.models.many.grouping import Grouping
+from fastem.models.many.halves import resized
 from fastem.models.many.momentum import Progress, with_momentum
 from fastem.models.many.rearrangements import Fit
 from fastem.models.mixture import Mixture, MixtureParameters
+from fastem.models.starts import neutral
 from fastem.sources import ArraySource, Source
 
 # Neighbourhoods go stale quickly at first. In passes:
-_FIRST_INTERVAL, _INTERVAL_SHARE, _LONGEST_INTERVAL = P('I0',3), P('IS',0.25), P('IM',16)
-_FIRST_SURVEY, _SURVEY_GROWTH = P('F0',3), P('FS',4)
-_LEFT_OUT, _MOST_LEFT_OUT = P('LO',0.3), 1e-3  # of the tolerance, and of a block's responsibilities
+_FIRST_INTERVAL, _INTERVAL_SHARE, _LONGEST_INTERVAL = 3, 0.25, 16
+_FIRST_SURVEY, _SURVEY_GROWTH = 3, 4
+_LEFT_OUT, _MOST_LEFT_OUT = 0.3, 1e-3  # of the tolerance, and of a block's responsibilities
 _GLANCE_ROWS = 256
 _MOST_MAPPED_BYTES = 2**30  # blocks read rows out of order, which a disk would not bear
 _MOST_COPIED_CELLS = 2**24
@@ -65,7 +66,9 @@ class Schemes:
         """The remembered parameters that have these weights, with their grouping, if any."""
         # As fine as the final run's, if these were all the rows.
         tol = resolution(source, model.n_parameters) * n_observations(source) / source.n_rows
-        glance = ArraySource(source.whole().take(slice(None, None, 1 + source.n_rows // _GLANCE_ROWS)))
+        glance = ArraySource(
+            source.whole().take(slice(None, None, 1 + source.n_rows // _GLANCE_ROWS))
+        )
         size = 1 + np.median(np.abs(model.row_scores(params, glance)))
         is_resolved = tol > SETTINGS.float32_resolution * size
         model, rows = self.quickest(model, source) if is_resolved else (model.precise, source)
@@ -87,7 +90,9 @@ class Schemes:
         if X.itemsize <= FLOAT32.itemsize or X.size > _MOST_COPIED_CELLS:
             return model, source
         params, family = neutral(resized(model, 1)), model.family
-        plan = resized(model, 1).family.plan(params.components, params.log_weights, FLOAT32, family.missing)
+        plan = resized(model, 1).family.plan(
+            params.components, params.log_weights, FLOAT32, family.missing
+        )
         if plan.dtype == FLOAT32 and FLOAT32 not in source.kept:
             source.kept[FLOAT32] = source.attach(X=np.ascontiguousarray(X, FLOAT32))
         return model, source.kept.get(FLOAT32, source)
@@ -140,7 +145,6 @@ class Schemes:
             self._known.clear()  # so a bound that was loose is followed by a new grouping
             point = Point.at(model, params, source)
             gain = point.objective - (bound if best is None else max(bound, best.objective))
-            if P('V',0): print('gap',gain/tol)
             best = point if best is None or point.objective > best.objective else best
             # The run on the bound has already met the stopping rule, and waited at any saddle.
             yield Step(best, 0.0 if is_top and gain < tol else math.inf)
