@@ -189,9 +189,9 @@ def sweep_neighbourhoods(
 ) -> dict[str, np.ndarray]:
     """As `sweep`, where ``axes`` names the operands that have an entry for each component.
 
-    The arrays in ``columns`` are read at the neighbourhoods' rows, and "out" is written in the order
-    of those. Stages number a block's neighbours from 0. An operand "block_sums" maps
-    names of sums to lists, which are filled with each block's own.
+    The arrays in ``columns`` are read at the neighbourhoods' rows, and "out" is written in the
+    order of those. Stages number a block's neighbours from 0. An operand "block_sums" maps names
+    of sums to lists, which are filled with each block's own.
     """
     runner = _Sweep(stages, operands, columns, axes, neighbourhoods.rows, dtype, row_work)
     for parts in operands.get("block_sums", {}).values():

@@ -9,7 +9,8 @@ from typing import Any
 from fastem.engine.search import Evident, Start
 from fastem.models.explorer import MixtureExplorer
 from fastem.models.features import Features
-from fastem.models.many.growth import can_tangle, grown, regrown
+from fastem.models.many.growth import can_tangle, grown
+from fastem.models.many.regrowth import regrown
 from fastem.models.many.schemes import Schemes, can_be_grouped
 from fastem.models.mixture import Mixture, MixtureParameters
 from fastem.models.starts import from_labels

@@ -87,7 +87,7 @@ class _Velocities:
         """A plain step."""
         self.position = self.reached = point.image
         self.ages[:] = 0
-        return point.successor  # type: ignore[no-any-return]
+        return point.successor
 
     def step(self, point: Point) -> MixtureParameters:
         if not self.n_steps % _METRIC_PASSES:

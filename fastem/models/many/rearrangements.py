@@ -112,7 +112,7 @@ class Rearrangements:
             self.source.whole(),
             self.sizes.cumsum() - self.sizes,
         )
-        heirs, parts = self._unchanged(n_parts.max()), []
+        heirs, parts = self._unchanged(n_parts.max()), list[np.ndarray]()
         for c, count in zip(owners.tolist(), n_parts.tolist(), strict=True):
             rows = self.rows[firsts[c] :][: self.sizes[c]]
             points = Features(family, Batch(batch.take(rows))).standardised

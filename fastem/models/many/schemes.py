@@ -79,8 +79,10 @@ class Schemes:
                     self._known.remove(known)
                     local = dataclasses.replace(model, neighbourhoods=known.grouping.neighbourhoods)
                     return Fit(Grouping(local, rows, left_out, known.grouping.affinity), own)
-        counted = np.flatnonzero(source.whole().weights)
-        return Fit(Grouping.dense(model, rows, counted, left_out), params)
+        # They come from other rows. Within neighbourhoods, a probability of 0 would stay so.
+        wider = model.family.predictive(params.components, params.weights * source.n_rows)
+        grouping = Grouping.dense(model, rows, np.flatnonzero(source.whole().weights), left_out)
+        return Fit(grouping, params._replace(components=wider))
 
     def quickest(self, model: Mixture, source: ArraySource) -> tuple[Mixture, ArraySource]:
         """In float32 if that serves. A copy of the rows then halves what each block must fetch."""
@@ -98,15 +100,16 @@ class Schemes:
         return model, source.kept.get(FLOAT32, source)
 
     def on_bound(
-        self, model: Mixture, source: Any, params: MixtureParameters, memory: Any = None
+        self, model: Any, source: Any, params: MixtureParameters, memory: Any = None
     ) -> Iterator[Step]:
         """Steps within neighbourhoods, for which the rows are regrouped every so often."""
         if not can_be_grouped(source):
             yield from with_momentum(model, source, params)
             return
-        known = _Known(source, self.fit(model, source, params).grouping.renewed(params), ())
+        grouping, params = self.fit(model, source, params)
+        known = _Known(source, grouping.renewed(params), ())
         self._known.append(known)
-        n_passes, due, survey_due = 0, _FIRST_INTERVAL, _FIRST_SURVEY
+        n_passes, due, survey_due = 0, float(_FIRST_INTERVAL), _FIRST_SURVEY
 
         def renew(params: MixtureParameters) -> Mixture | None:
             nonlocal n_passes, due, survey_due
@@ -124,7 +127,7 @@ class Schemes:
 
     def exact(
         self,
-        model: Mixture,
+        model: Any,
         source: Source,
         params: MixtureParameters,
         memory: Progress | None = None,
@@ -138,7 +141,7 @@ class Schemes:
         while True:
             is_top = True
             if bound is None:
-                run = Run(model, source, params, self.on_bound)  # type: ignore[arg-type]
+                run = Run(model, source, params, self.on_bound)
                 run.advance(remaining_gain_below(tol), self.max_passes)
                 params, bound, is_top = run.params, run.objective, run.converged
                 del run
@@ -148,4 +151,6 @@ class Schemes:
             best = point if best is None or point.objective > best.objective else best
             # The run on the bound has already met the stopping rule, and waited at any saddle.
             yield Step(best, 0.0 if is_top and gain < tol else math.inf)
+            if not is_top:
+                return
             params, bound = best.successor, None
