@@ -4,6 +4,7 @@ All of it is recorded in whole units. It is dithered, because a component could 
 onto a repeated value, and the likelihood of such a fit means nothing.
 """
 
+from functools import partial
 from importlib.metadata import distribution
 
 import numpy as np
@@ -12,6 +13,9 @@ from skimage.io import imread
 from sklearn.feature_extraction.image import extract_patches_2d
 
 from .sizes import scaled
+
+_SCENES = "china.jpg", "flower.jpg"
+_SUBJECTS = "camera", "astronaut", "coffee", "chelsea", "grass", "brick"
 
 
 def _photograph(package: str, path: str) -> np.ndarray:
@@ -50,6 +54,21 @@ def camera_patches(side: int = 4) -> np.ndarray:
 
 def brick_patches() -> np.ndarray:
     return _patches(_photograph("scikit-image", "skimage/data/brick.png"), 8, 100_000)
+
+
+def photograph_patches(n: int, seed: int = 0) -> np.ndarray:
+    """Equally many 8 x 8 patches of each of eight photographs, in grey."""
+    images = [
+        *(_photograph("scikit-learn", f"sklearn/datasets/images/{name}") for name in _SCENES),
+        *(_photograph("scikit-image", f"skimage/data/{name}.png") for name in _SUBJECTS),
+    ]
+    greys, rng = (
+        [np.atleast_3d(image).mean(axis=2) for image in images],
+        np.random.default_rng(seed),
+    )
+    cut = partial(extract_patches_2d, patch_size=(8, 8), max_patches=n // 8, random_state=seed)
+    rows = rng.permutation(np.concatenate([cut(grey) for grey in greys]).reshape(-1, 64))
+    return rows + rng.uniform(-0.5, 0.5, rows.shape)
 
 
 def flights() -> np.ndarray:

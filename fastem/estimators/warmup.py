@@ -46,6 +46,12 @@ def _gaussian_mixtures(rng: np.random.Generator, dtype: type) -> None:
                 model.predict(X), model.impute(X, draw=True)
     separated = rng.standard_normal((8192, 32)) + 20 * np.eye(8, 32)[np.arange(8192) % 8]
     fastem.GaussianMixture(8, algorithm="stochastic", **_QUICK).fit(separated.astype(dtype))
+    for kind in ("full", "diag"):  # many components, and then wide rows
+        many = fastem.GaussianMixture(32, covariance_type=kind, **_QUICK)
+        many.fit(np.tile(separated, (3, 1)).astype(dtype))
+        wide: np.ndarray = rng.standard_normal((100, 80)).astype(dtype)
+        fastem.GaussianMixture(2, covariance_type=kind, **_QUICK).fit(wide)
+    fastem.GaussianMixture(2, **_QUICK).fit(rng.integers(9, size=(30_000, 1)).astype(dtype))
 
 
 def _factor_models(rng: np.random.Generator, dtype: type) -> None:

@@ -156,6 +156,10 @@ class Family(abc.ABC):
         """Whether a component is narrower than the steps in which the data were recorded."""
         return False
 
+    def unshared(self) -> Self:
+        """The family with the same averages, in which the components share as little as can be."""
+        return self
+
     def without_spikes(self) -> Self:
         """The family with its floor raised to those steps."""
         return self

@@ -42,7 +42,7 @@ _CONSIDERED = 3  # donors, and splits
 _FEW_ROWS = 2000  # among which a few badly fitted ones can change the optimum
 _GAP = 2.5  # from one neighbour's distance to the next
 _SEEDS = 5  # of a patch, of which the worst fitted is taken
-_ONE_ROW, _LOOSELY = 1.5, 0.2
+ONE_ROW, _LOOSELY = 1.5, 0.2
 _STRAY_MISFIT = 10  # nats, and one more for each column
 
 
@@ -122,7 +122,7 @@ class Moves:
     def exchanges(self) -> Iterator[tuple[Start, Callable[[MixtureParameters], bool]]]:
         """A real cluster is one that pays for its parameters even if no row is shared."""
         if not len(
-            lone := np.flatnonzero((self.groups.sizes == 1) & (self.masses < _ONE_ROW * self._unit))
+            lone := np.flatnonzero((self.groups.sizes == 1) & (self.masses < ONE_ROW * self._unit))
         ):
             return
         axes, levels, gains = self.groups.cuts()

@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import fastem
 from asv_benchmarks.measure import best_seconds, seconds_once
+from asv_benchmarks.real_data import flights
 from asv_benchmarks.variants import selection_rows, skewed_column
 
 from .report import Report, figures, progress, ratio
@@ -30,14 +31,13 @@ def _row(work: str, rival: str, seconds: tuple[float, float], values: str) -> di
     return {"Work": work, "Rival": rival} | times | {"Result: fastem, rival": values}
 
 
-def _bayesian() -> dict[str, str]:
-    X, arguments = skewed_column()
+def _bayesian(name: str, X: np.ndarray, arguments: dict) -> dict[str, str]:
     model = fastem.BayesianGaussianMixture(**arguments)
     rival = sklearn.mixture.BayesianGaussianMixture(**arguments)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         seconds = best_seconds(lambda: model.fit(X)), seconds_once(lambda: rival.fit(X))
     bounds = f"bound {model.lower_bound_:.1f}, {rival.lower_bound_:.1f}"
-    return _row(f"Bayesian fit, {len(X):,} x 1, log-normal, k=10", "scikit-learn", seconds, bounds)
+    return _row(f"Bayesian fit, {len(X):,} x 1, {name}, k=10", "scikit-learn", seconds, bounds)
 
 
 def _selection() -> dict[str, str]:
@@ -59,5 +59,9 @@ def _selection() -> dict[str, str]:
 
 
 def run() -> Report:
-    progress("both searches")
-    return Report([_bayesian(), _selection()], "A higher bound and a lower BIC are better.")
+    progress("the Bayesian fits and the search")
+    X, arguments = skewed_column()
+    real = np.random.default_rng(0).permutation(flights())[:150_000]
+    columns = {"log-normal": X, "departure delays": real[:, :1], "air times": real[:, 2:]}
+    rows = [_bayesian(name, np.ascontiguousarray(X), arguments) for name, X in columns.items()]
+    return Report([*rows, _selection()], "A higher bound and a lower BIC are better.")

@@ -152,6 +152,7 @@ class Fitting(HMMState):
             return schedule.run(model, source, explorer.from_states(source, states))
 
         guided = bool(given.fields or chain or self._fixed_names())
+        may_move = not (given.fields or emissions.fixed or explorer.has_many_states)
         return self._explore(
             model,
             source,
@@ -160,5 +161,5 @@ class Fitting(HMMState):
             rng(),
             settled=given.centres is not None or k == 1,
             repair=not guided and emissions._may_repair(),
-            move=not given.fields and not emissions.fixed,
+            move=may_move,
         )

@@ -22,7 +22,7 @@ from fastem.families.gaussian import plans, pruning
 from fastem.families.gaussian.floor import RESTING, VARYING, Floor, Spread, is_below, raised
 from fastem.families.gaussian.moments import Moments, blended, outer
 from fastem.families.gaussian.prior import NormalInverseWishart
-from fastem.families.gaussian.structures import Structure, bound_eigenvalue_ratio
+from fastem.families.gaussian.structures import STRUCTURES, Structure, bound_eigenvalue_ratio
 from fastem.families.gaussian.values import Gaussians, diagonals, precision_diagonals
 from fastem.families.recording import recording
 from fastem.families.survey import Survey, has_missing, refuse_huge_values, refuse_missing
@@ -200,6 +200,11 @@ class GaussianFamily(Family):
     def has_spikes(self, components: Gaussians) -> bool:
         floors = self.recording.variances
         return self._is_unbounded and bool(floors.any()) and is_below(components, floors)
+
+    def unshared(self) -> Self:
+        own = self.structure
+        free = own if own.is_tied else STRUCTURES[own.name.replace("E", "V")]
+        return dataclasses.replace(self, structure=free, max_eigenvalue_ratio=None)
 
     def without_spikes(self) -> Self:
         return dataclasses.replace(self, floor=Floor(self._step_floors))

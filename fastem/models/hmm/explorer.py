@@ -44,6 +44,12 @@ class HMMExplorer:
         self.ordered = any(not part.all() for part in self.given.values())
         self.keeps_whole = self.ordered or "initial" in self.model.fixed
 
+    @functools.cached_property
+    def has_many_states(self) -> bool:
+        """Passes then cost too much for a search, and a mixture finds the states far sooner."""
+        is_free = self.recipe.centres is None and not self.given
+        return is_free and has_many_components(self.recipe, self.source.n_rows)
+
     @property
     def sample_rows(self) -> int:
         mean_length = self.source.n_rows // (len(self.source.bounds) - 1)
@@ -96,9 +102,7 @@ class HMMExplorer:
 
     def starts(self, sample: Any, rng: Random, racing: bool) -> Iterator[Start]:
         """In turn: from clusters of single steps, from stretches of time, and later at random."""
-        is_free = racing and self.recipe.centres is None and not self.given
-        if is_free and has_many_components(self.recipe, sample.n_rows):
-            # Passes cost too much for a race, and a mixture finds the states far more cheaply.
+        if racing and self.has_many_states:
             states = functools.partial(searched, self.recipe, ArraySource(sample.columns), rng)
             yield functools.partial(self.from_clusters, sample, states)
             return

@@ -12,7 +12,8 @@ from fastem.models.features import Features
 from fastem.models.many.growth import can_tangle, grown
 from fastem.models.many.regrowth import regrown
 from fastem.models.many.schemes import Schemes, can_be_grouped
-from fastem.models.mixture import Mixture, MixtureParameters
+from fastem.models.mixture import MixtureParameters
+from fastem.models.moves import ONE_ROW, Moves
 from fastem.models.starts import from_labels
 from fastem.sources import ArraySource, Random, Source
 
@@ -58,23 +59,25 @@ class GrowingExplorer(MixtureExplorer):
         return self.recipe.override(from_labels(self.recipe.model, few, labels))
 
     def moves(self, params: MixtureParameters, sample: ArraySource, rng: Random) -> Any:
-        return _Moves(self.schemes, self.model, params, sample, rng)
+        single = functools.partial(super().moves, params, sample, rng)
+        return _Moves(self, params, sample, rng, single)
 
 
 @dataclasses.dataclass
 class _Moves:
-    schemes: Schemes
-    model: Mixture
+    explorer: GrowingExplorer
     params: MixtureParameters
     sample: ArraySource
     rng: Random
+    single: Callable[[], Moves]  # those of one component at a time
 
     has_weak_part = False  # among many, one always is
     are_vetted = True
 
     def promising(self) -> Iterator[Start]:
-        for fit in regrown(self.schemes.fit(self.model, self.sample, self.params), self.rng):
-            yield functools.partial(self.schemes.remember, self.sample, fit)
+        schemes = self.explorer.schemes
+        for fit in regrown(schemes.fit(self.explorer.model, self.sample, self.params), self.rng):
+            yield functools.partial(schemes.remember, self.sample, fit)
 
     repairs = promising
 
@@ -82,4 +85,5 @@ class _Moves:
         return iter(())  # one change among so many components would seldom be the right one
 
     def exchanges(self) -> Iterator[tuple[Start, Callable[[Any], bool]]]:
-        return iter(())
+        if self.params.weights.min() * self.sample.n_rows < ONE_ROW:
+            yield from self.single().exchanges()

@@ -19,7 +19,7 @@ from fastem.models.mixture import SOFT, Mixture, MixtureParameters, Stages
 from fastem.sources import ArraySource
 
 _BLOCK_ROWS = 256  # more would need more neighbours, and fewer would not pay for their copies
-_MARGIN = np.array([12.0])  # nats below a row's best score, beyond which it has no second leader
+_MARGIN = 12  # nats below a row's best score, beyond which it has no second leader
 _SIZE_STEP = 1.3  # from one number of neighbours to the next. Each has a program of its own.
 _RANKED_CELLS = 2**19  # blocks times components, at a time
 _CANDIDATES_EACH, _MORE_CANDIDATES = 1.5, 8  # for each component that is near, and beyond
@@ -51,12 +51,18 @@ class Grouping:
         assert self.model.neighbourhoods is not None
         return self.model.neighbourhoods
 
+    def leaders(self, params: MixtureParameters, margin: float) -> np.ndarray:
+        """(2, rows). The second is -1 if it lies more than ``margin`` nats below the first."""
+        found = np.empty((2, len(self.neighbourhoods.rows)), np.int64)
+        operands = {"leaders": 2, "margin": np.array([margin]), "out": found.T}
+        operands["numbers"] = np.arange(len(params.weights))
+        self.model.score_batch(params, _LEADERS, operands, self.source.whole(), weighted=False)
+        return found
+
     def by_leader(self, params: MixtureParameters) -> tuple[np.ndarray, np.ndarray]:
         """The rows in order, and how many each component is the first leader of."""
         rows, k = self.neighbourhoods.rows, len(params.weights)
-        leaders = np.empty((2, len(rows)), np.int64)
-        operands = {"leaders": 2, "margin": _MARGIN, "numbers": np.arange(k), "out": leaders.T}
-        self.model.score_batch(params, _LEADERS, operands, self.source.whole(), weighted=False)
+        leaders = self.leaders(params, _MARGIN)
         # NumPy sorts narrow integers by their digits, which is far quicker.
         order = np.lexsort(leaders[::-1].astype(np.min_scalar_type(k)))
         return rows[order], np.bincount(leaders[0], minlength=k)

@@ -16,21 +16,20 @@ from fastem.models.mixture import (
     MixtureParameters,
     MixtureStatistics,
 )
+from fastem.models.moves import ONE_ROW
 from fastem.models.splits import Groups
 from fastem.models.starts import neutral
 from fastem.sources import ArraySource, Batch
 
 _STEPS = 2  # of EM on each pair
-_TAIL = (
-    0.7  # standard deviations. It cuts off one of three clusters in a row, or a far and small one.
-)
+_TAIL = 0.7  # standard deviations: it cuts off one of three clusters in a row, or a small one
 _CUT_COLUMNS = 2**11  # components times features, that are cut at a time
 _ROW_SCORES = (*SCORED, transfer.store.using(values="row_scores"))
 
 
 class Halves(NamedTuple):
     statistics: MixtureStatistics  # of component c's halves, at 2c and 2c + 1
-    gains: np.ndarray  # (k,), in log-likelihood. -inf where a half would be unsound.
+    gains: np.ndarray  # (k,), in claimed log-likelihood. -inf where a half has too few rows.
 
 
 def resized(model: Mixture, k: int) -> Mixture:
@@ -73,6 +72,7 @@ def halves(
     twins = double.start(taken(np.arange(2 * k) // 2, whole), neutral(double), drawn=True)
     rows_per_count = np.repeat(sizes / np.maximum(whole.counts, 1e-300), 2)
     parts, gains, given = [], [], np.zeros(source.n_rows, np.uint8)
+    stray_gain = model.chance_gain(len(rows)) * whole.counts.sum() / len(rows)
     heights = _heights(model, batch, rows, sizes)
     for given[rows] in (heights > 0, is_core, *([_in_tail(heights, labels)] if thorough else [])):
         labelled = source.attach(init_labels=given)
@@ -81,9 +81,13 @@ def halves(
         for _ in range(_STEPS):
             found = double.gather(pairs, source, SOFT, model.precision)[0]
             pairs = double.m_step(found, pairs)
-        after = np.bincount(owners, block_sums(double, pairs, source)[:, 0], k)
-        unsound = double.flawed(pairs) | (found.counts * rows_per_count < model.family.fewest_rows)
-        gains.append(np.where(unsound.reshape(k, 2).any(axis=1), -np.inf, after - before))
+        n_rows = found.counts * rows_per_count
+        claimed = double.family.tempered(pairs.components, n_rows, lambda: np.zeros(2 * k, bool))
+        pairs = pairs._replace(components=claimed or pairs.components)
+        gain = np.bincount(owners, block_sums(double, pairs, source)[:, 0], k) - before
+        fewest = n_rows.reshape(k, 2).min(axis=1)
+        is_stray = (fewest < ONE_ROW) & (gain > stray_gain)
+        gains.append(np.where(is_stray | (fewest >= model.family.fewest_rows), gain, -np.inf))
         parts.append(found)
     places = np.arange(2 * k) + 2 * k * np.repeat(np.argmax(gains, axis=0), 2)
     return Halves(taken(places, *parts), np.max(gains, axis=0))

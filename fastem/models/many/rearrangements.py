@@ -25,11 +25,11 @@ class Fit(NamedTuple):
 
 
 class Merges(NamedTuple):
-    """Of each component with its *partner*, the one with which it shares most rows."""
+    """Of each component with a *partner* that is near it."""
 
     partners: np.ndarray
     statistics: MixtureStatistics
-    costs: np.ndarray  # in log-likelihood. Infinite where no rows are shared.
+    costs: np.ndarray  # in log-likelihood
 
 
 @dataclasses.dataclass
@@ -51,32 +51,10 @@ class Rearrangements:
 
     @functools.cached_property
     def merges(self) -> Merges:
-        model, own, weights, everyone = (
-            self.model,
-            self.statistics,
-            self.params.weights,
-            np.arange(self.k),
-        )
-        shared = sparse.diags_array(weights) @ self.grouping.affinity
-        shared = (shared + shared.T - 2 * sparse.diags_array(shared.diagonal())).tocsr()
-        is_shared = np.ravel(shared.max(axis=1).toarray()) > 0
-        partners = np.where(is_shared, np.ravel(shared.argmax(axis=1)), (everyone + 1) % self.k)
+        model, own, partners = self.model, self.statistics, self._partners()
+        everyone = np.arange(self.k)
         merged = taken(self.k + everyone, own, model.blend(own, 1, taken(partners, own), 1))
-        joint = model.with_weights(
-            model.start(merged, self.params, True), weights + weights[partners]
-        )
-
-        # The rows of each pair are the blocks of both.
-        spans, owners = cut(self.sizes)
-        owned = sparse.csr_array(
-            (np.ones(len(owners)), (owners, np.arange(len(owners)))), (self.k, len(owners))
-        )
-        pairs, blocks = (owned + owned[partners]).nonzero()
-        both = np.column_stack([pairs, partners[pairs]]).astype(np.int64)
-        apart = block_sums(within(model, self.rows, spans[blocks], both), self.params, self.source)
-        alone = within(model, self.rows, spans[blocks], both[:, :1].copy())
-        costs = np.bincount(pairs, (apart - block_sums(alone, joint, self.source))[:, 0], self.k)
-        costs = np.where(is_shared, costs, np.inf)
+        costs = self._costs(partners, merged)
 
         # One that is spread thinly over several others is better dropped than merged.
         sums = model.score_batch(self.params, LOSSES, {"losses": (self.k,)}, self.source.whole())
@@ -85,12 +63,44 @@ class Rearrangements:
         statistics = taken(np.where(drops, partners, self.k + everyone), own, merged)
         return Merges(partners, statistics, np.where(drops, losses, costs))
 
+    def _costs(self, partners: np.ndarray, merged: MixtureStatistics) -> np.ndarray:
+        """What the rows of each pair lose under one component in the place of the two."""
+        # All pairs are merged at once, which would distort whatever they share.
+        model = dataclasses.replace(self.model, family=self.model.family.unshared())
+        apart, joint = (model.start(s, self.params, True) for s in (self.statistics, merged))
+        joint = model.with_weights(joint, apart.weights + apart.weights[partners])
+        spans, owners = cut(self.sizes)
+        owned = sparse.eye_array(self.k, format="csr")[owners].T.tocsr()
+        pairs, blocks = (owned + owned[partners]).nonzero()
+        both = np.column_stack([pairs, partners[pairs]]).astype(np.int64)
+        before, after = (
+            block_sums(within(model, self.rows, spans[blocks], neighbours), params, self.source)
+            for params, neighbours in ((apart, both), (joint, both[:, :1]))
+        )
+        return np.bincount(pairs, (before - after)[:, 0], self.k)
+
+    def _partners(self) -> np.ndarray:
+        """The one with which each shares most rows, or else the runner-up for one of its rows."""
+        shared = sparse.diags_array(self.params.weights) @ self.grouping.affinity
+        shared = (shared + shared.T - 2 * sparse.diags_array(shared.diagonal())).tocsr()
+        is_shared = np.ravel(shared.max(axis=1).toarray()) > 0
+        anyone = (np.arange(self.k) + 1) % self.k
+        partners = np.where(is_shared, np.ravel(shared.argmax(axis=1)), anyone)
+        if len(lonely := np.flatnonzero(~is_shared & (self.sizes > 0))):
+            wider = self.model.family.predictive(self.params.components, self.sizes * 1.0)
+            rows = self.rows[(self.sizes.cumsum() - self.sizes)[lonely]]
+            everyone = Grouping.dense(self.model, self.source, rows, 0)
+            found = everyone.leaders(self.params._replace(components=wider), np.inf)
+            others = np.where(found[0] == lonely, found[1], found[0])
+            partners[lonely] = np.where(others < 0, anyone[lonely], others)
+        return partners
+
     def donors(self) -> np.ndarray:
         """Components whose merges leave each other alone, cheapest first."""
         partners, _, costs = self.merges
         busy: set[int] = set()
         found = []
-        for donor in np.argsort(costs, kind="stable")[: np.isfinite(costs).sum()].tolist():
+        for donor in np.argsort(costs, kind="stable").tolist():
             if not busy & (needed := {donor, int(partners[donor])}):
                 busy |= needed
                 found.append(donor)

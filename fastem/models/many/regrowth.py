@@ -21,14 +21,14 @@ _MOST_ROUNDS = 4
 def regrown(fit: Fit, rng: Random) -> Iterator[Fit]:
     """Better fits of the same size.
 
-    The passes between splits and merges let the halves find their clusters, which shows what has become spare.
+    Passes after the splits let the halves find their clusters, which shows what is now spare.
     Each try splits further than the last: a tangle of long components needs several rounds.
     """
     before = settled(fit, n_passes=1)
     least = before.objective + _noise(before) / before.source.total_weight
     for larger in _enlarged(before, rng):
         after = _shrunk(larger, before.k)
-        if after and after.objective > least:
+        if after.objective > least:
             yield Fit(after.grouping, after.params)
 
 
@@ -50,12 +50,10 @@ def _enlarged(found: Rearrangements, rng: Random) -> Iterator[Rearrangements]:
         count = 2 * count + 2
 
 
-def _shrunk(found: Rearrangements, k: int) -> Rearrangements | None:
+def _shrunk(found: Rearrangements, k: int) -> Rearrangements:
     """The cheapest merges first, since they change what the others cost."""
     while (excess := found.k - k) > 0:
-        if not len(donors := found.donors()[: math.ceil(excess / 2)]):
-            return None
-        found = settled(found.merged(donors))
+        found = settled(found.merged(found.donors()[: math.ceil(excess / 2)]))
     return found
 
 
