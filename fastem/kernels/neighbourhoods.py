@@ -29,8 +29,9 @@ from fastem.kernels.sweep import (
 )
 from fastem.kernels.vector import maximum, total, where, widen
 
-_WAVE_BYTES = 2**20  # of sums for each thread, so that they are still in cache when they are added
+_WAVE_BYTES = 2**22  # of sums for each thread, so that they are still in cache when they are added
 _WAVE_WORK = 2_000_000_000  # for each thread. Ctrl-C is heard between waves.
+_WORK_PER_CELL = 24  # the multiply-adds that take as long as fetching it
 _ROWS_AHEAD = 6
 _N_FIELDS = len(FIELDS)
 _SCORES = dict.fromkeys(("scores", "cutoffs", "counts", "losses", "numbers"), ComponentAxis())
@@ -248,7 +249,8 @@ class _Sweep:
         program = Program(self.stages, self.dtype, tuple(sizes), *shapes)
 
         lengths = spans[:, 1] - spans[:, 0]
-        longest, work = int(lengths.max()), int(lengths.sum()) * self.row_work * size / self.k
+        row_work = self.row_work * size / self.k + _WORK_PER_CELL * self.columns["X"].shape[1]
+        longest, work = int(lengths.max()), int(lengths.sum()) * row_work
         n_threads = threads.threads_for(work, n_blocks)
         each = min(_WAVE_BYTES / (8 * program.n_sums), _WAVE_WORK * n_blocks / work)
         wave = min(n_blocks, n_threads * max(2, int(each)))

@@ -19,7 +19,7 @@ from fastem.sources import ArraySource, Random, Source
 
 _SAMPLE_ROWS_EACH = 1000  # where clusters can touch, fewer would let a wrong split win by chance
 _KMEANS_ROWS_EACH, _FEWEST_KMEANS_ROWS, _LLOYD_STEPS = 40, 16_384, 5
-_MOST_EVIDENT = 64  # components. A partition of wide rows has too few landmarks for more.
+_MOST_EVIDENT = 32  # components. A partition of wide rows has too few landmarks for more.
 
 
 @dataclasses.dataclass

@@ -20,7 +20,7 @@ from fastem.sources import ArraySource
 
 _BLOCK_ROWS = 256  # more would need more neighbours, and fewer would not pay for their copies
 _MARGIN = 12  # nats below a row's best score, beyond which it has no second leader
-_SIZE_STEP = 1.3  # from one number of neighbours to the next. Each has a program of its own.
+_SIZE_STEP = 1.5  # from one number of neighbours to the next. Each has a program of its own.
 _RANKED_CELLS = 2**19  # blocks times components, at a time
 _CANDIDATES_EACH, _MORE_CANDIDATES = 1.5, 8  # for each component that is near, and beyond
 _NEAR = 0.1  # of the share that neighbours may leave out

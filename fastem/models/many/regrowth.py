@@ -41,8 +41,10 @@ def _enlarged(found: Rearrangements, rng: Random) -> Iterator[Rearrangements]:
         yield settled(found.scattered(crowded, n_parts, rng), _PASSES_TO_PART)
     costs = found.merges.costs[found.donors()].clip(0)
     pays = np.sort(found.halves.gains)[::-1][: len(costs)] > _CAUTION * costs + _noise(found)
-    count = max(np.count_nonzero(pays), np.count_nonzero(stands_out))
-    for _ in range(_MOST_ROUNDS if can_tangle(found.model) else 1):
+    count, n_rounds = np.count_nonzero(pays), 1
+    if can_tangle(found.model):  # then what is spare may show only after the splits
+        count, n_rounds = max(count, np.count_nonzero(stands_out)), _MOST_ROUNDS
+    for _ in range(n_rounds):
         gains = found.halves.gains
         if not len(owners := np.argsort(-gains, kind="stable")[: min(count, (gains > 0).sum())]):
             return
