@@ -62,7 +62,7 @@ class _Contest:
             before, is_wide = trials.n_passes, self.n_signs > 0 and trials.has_all_rows
             if (challenger := trials.challenge(start, self.best, is_wide)) is None:
                 continue
-            if (gain := challenger.claim - self.best.claim) <= trials.tol:
+            if (gain := challenger.claim - self.best.claim) <= self._least_gain(challenger):
                 self._note_loser(challenger)
                 continue
             if moves.are_vetted or gain > SETTINGS.paying * trials.tol:
@@ -72,6 +72,12 @@ class _Contest:
             self.n_signs += 1
             return True
         return False
+
+    def _least_gain(self, challenger: Candidate) -> float:
+        trials = self.trials
+        if trials.has_all_rows or self.best.is_doubtful or not challenger.is_doubtful:
+            return trials.tol
+        return trials.tol + SETTINGS.spike_nats / trials.n_rows
 
     @property
     def _patience(self) -> int:
@@ -91,7 +97,8 @@ class _Contest:
             return
         if not trials.has_all_rows:
             with contextlib.suppress(FitError):
-                self.rivals.append(trials.judge(loser.run))
+                if not (rival := trials.judge(loser.run)).is_doubtful:
+                    self.rivals.append(rival)
             return
         self.rivals.append(loser)
         self.n_signs += 1

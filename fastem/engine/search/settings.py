@@ -20,10 +20,11 @@ class Settings:
     trial_tol: float = 1e-4
     slack: float = 10  # on all rows, no more than this many times what the final run may leave
     sampling_noise: float = 0.02  # on a sample, at least this share of what is only overfitting
-    bins_finer: float = 30  # than the final run, since passes over bins cost so little
+    bins_finer: float = 10  # than the final run, since passes over bins cost so little
 
     # A sample of n rows misjudges the gap between two optima by about this over √n.
     sampling_error: float = 1
+    spike_nats: float = 15  # that a doubtful part may gain by chance on a few of its rows
     finalists: int = 3  # of those that lie so close, which all rows then rank
 
     # The heat, in which the first starts race.

@@ -26,6 +26,10 @@ class Candidate(NamedTuple):
     claim: float  # per unit of weight, and at most the objective
     tempered: Any  # the parameters that it rests on
 
+    @property
+    def is_doubtful(self) -> bool:
+        return self.claim < self.run.objective
+
 
 def judged(run: Run, n_rows: float) -> Candidate:
     params = run.params  # the last M-step may fail too
