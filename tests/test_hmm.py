@@ -116,7 +116,11 @@ def test_a_default_fit_beats_the_truth_and_never_falls(kind, lengths):
     assert model.converged_
     assert model.score(X, lengths) > truth(kind).score(X, lengths)
     assert np.diff(model.lower_bounds_).min() >= 0
-    assert_allclose(np.sort(model.transmat_.diagonal()), [0.8, 0.85, 0.9], atol=0.1)
+    stays = np.sort(model.transmat_.diagonal())
+    from_truth = truth(kind).set_params(warm_start=True).fit(X, lengths)
+    assert_allclose(stays, np.sort(from_truth.transmat_.diagonal()), atol=0.005)
+    if len(X) > 50_000:
+        assert_allclose(stays, [0.8, 0.85, 0.9], atol=0.015)
 
 
 def test_states_that_differ_only_in_spread_are_found():

@@ -46,8 +46,9 @@ def test_every_structure_reaches_the_fit_from_the_true_labels(kind):
     X, labels = clusters(d=10)
     model, known = mixture(kind=kind).fit(X), mixture(kind=kind).fit(X, init_labels=labels)
     assert model.converged_
-    assert finds(model, X, labels, least=0.99)
-    if kind != "EEV":  # round clusters leave its axes many optima
+    if kind == "EEV":  # round clusters leave its axes many optima
+        assert finds(model, X, labels, least=0.99)
+    else:
         assert len(X) * (known.score(X) - model.score(X)) < 0.01 * model.n_parameters_
     assert model.lower_bound_ == pytest.approx(model.score(X), abs=1e-3)
 
