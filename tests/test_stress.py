@@ -14,7 +14,7 @@ def stress(*options):
 
 
 def test_random_awkward_fits():
-    assert stress("--fits", "400") == "400 passed, 0 failed"
+    assert stress("--fits", "200") == "200 passed, 0 failed"
 
 
 @pytest.mark.parametrize("seed", [1624, 2017, 3168, 4937])

@@ -51,6 +51,7 @@ LABELLED = (transfer.load.using(X="init_labels", x="labels"), assignment.follow_
 KNOWN = (LABELLED[0], assignment.rule_out_others, *SOFT)
 RANDOM = (assignment.draw_uniforms.using(uniforms="scores"), *SOFT)
 _OVERLAY = (*SOFT, *LABELLED)
+COUNTED = (*SOFT, assignment.count)
 LOSSES = (*SOFT, assignment.removal_loss)
 
 
@@ -165,7 +166,13 @@ class Mixture:
     ) -> MixtureParameters | None:
         """The parameters whose likelihood the fit can honestly claim, or None for its own."""
         shares = statistics.counts / statistics.counts.sum()
+        is_sample = n_rows <= source.n_rows < source.total_weight
         n_rows = min(n_rows, self.family.recording.n_independent)
+        rows = n_rows * shares
+        if is_sample and rows.min() < _FEW_SAMPLED * self.family.fewest_rows:
+            # A sample holds the rows of a rare cluster far beyond their weight.
+            count = functools.partial(self.score_batch, params, COUNTED, {}, weighted=False)
+            rows = np.maximum(rows, source.reduce(count)["counts"] * n_rows / source.n_rows)
 
         def by_chance() -> np.ndarray:
             operands = {"losses": shares.shape}
@@ -174,7 +181,7 @@ class Mixture:
                 n_rows
             )
 
-        components = self.family.tempered(params.components, n_rows * shares, by_chance)
+        components = self.family.tempered(params.components, rows, by_chance)
         return components and params._replace(components=components)
 
     def chance_gain(self, n_rows: float) -> float:
@@ -339,6 +346,7 @@ def draw_rows(
 
 
 _NEARLY_EMPTY = 1e-12
+_FEW_SAMPLED = 4  # times the fewest rows of a component
 _MIN_COMPONENT_ROWS = 20
 _NO_DENSITY = (
     "Some rows of X have no finite density under any component: the parameters are not finite, or"

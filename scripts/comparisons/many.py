@@ -1,6 +1,7 @@
 """Default fits of many components, beside scikit-learn's and beside one dense pass."""
 
 import copy
+import time
 import warnings
 from typing import Any
 
@@ -9,31 +10,37 @@ from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
 from asv_benchmarks.many import FAMILIES, PATCH_FITS, clusters, patch_fit
-from asv_benchmarks.measure import let_threads_idle, peak_bytes, seconds_once
+from asv_benchmarks.measure import let_threads_idle, peak_bytes
 from asv_benchmarks.real_data import photograph_patches
 
 from .libraries import CLASSES, default_fit
 from .report import Report, figures, progress, ratio
 
 _MOST_RIVAL_COMPONENTS = 128  # beyond, scikit-learn would take most of an hour
-_MILLIONS = [(1_000_000, k, "diag") for k in (256, 4096)]
-_LEAST_SECONDS = 2
+_MILLION = 1_000_000
+_MILLIONS = [(_MILLION, k, "diag") for k in (256, 4096)]
 
 
-def _fit_seconds(model: Any, X: np.ndarray, max_iter: int) -> float:
-    return seconds_once(lambda: model.set_params(max_iter=max_iter).fit(X))
+def _pass_seconds(fitted: Any, X: np.ndarray) -> float:
+    """The time between two calls of a callback, in plain EM."""
+    model, times = copy.deepcopy(fitted), []
+    model.set_params(warm_start=True, tol=0, algorithm="em", max_iter=2)
+    model.fit(X, callback=lambda *_: times.append(time.perf_counter()))
+    return times[1] - times[0]
 
 
 def _timed(name: str, model: Any, X: np.ndarray) -> dict[str, str]:
     progress(name := f"{name}, {len(X):,} x {X.shape[1]}, k={model.n_components}")
     clone(model).set_params(n_components=20).fit(X[:30_000])  # compiles
     let_threads_idle()
-    seconds = seconds_once(lambda: model.fit(X))
-    further = copy.deepcopy(model).set_params(warm_start=True, tol=0, algorithm="em")
-    # The difference leaves out the checks of the data. Short passes need several to show.
-    more = 1 + int(_LEAST_SECONDS / (short := _fit_seconds(further, X, 1)))
-    each = (_fit_seconds(further, X, 1 + more) - short) / more
-    return {"Fit": name, "fastem, s": figures(seconds), "Passes": f"{seconds / each:.1f}"}
+    began, memory = time.perf_counter(), ""
+    if len(X) < _MILLION:
+        model.fit(X)
+    else:  # tracing the memory slows the fit a little
+        memory = f"{peak_bytes(lambda: model.fit(X)) / 1e6:.0f}"
+    seconds = time.perf_counter() - began
+    passes = seconds / _pass_seconds(model, X)
+    return {"Fit": name, "fastem, s": figures(seconds), "Passes": f"{passes:.1f}", "MB": memory}
 
 
 def _patches(n: int, k: int, kind: str) -> dict[str, str]:
@@ -59,12 +66,10 @@ def run() -> Report:
     with warnings.catch_warnings(action="ignore"):
         rows = [_patches(*shape) for shape in (*PATCH_FITS.values(), *_MILLIONS)]
         rows += [_clusters(name, k) for name in FAMILIES for k in (64, 512)]
-        model, X = patch_fit(*_MILLIONS[-1])
-        peak = peak_bytes(lambda: model.fit(X))
     caption = (
         "One fit each. Passes is its time over that of one dense float64 pass of fastem's. The "
         "patches are 8 x 8 pixels of eight grey photographs, and their result is the mean "
         "log-likelihood of other patches. That of the rest is the adjusted Rand index against the "
-        f"true labels. The largest fit takes {peak / 1e6:.0f} MB beyond the data."
+        "true labels. MB is the memory beyond the data."
     )
     return Report([dict.fromkeys(rows[0], "") | row for row in rows], caption)

@@ -80,7 +80,7 @@ class Search:
             starts = trials.explorer.starts(self.sample, self.rng, True)
             best = trials.heat(starts)
         if self.sampled and move:
-            self.sample = trials.explorer.focus(best.run.params, self.rows, self.sample, self.rng)
+            self.sample = trials.explorer.focus(best.tempered, self.rows, self.sample, self.rng)
             trials = dataclasses.replace(trials, source=self.sample)
             starts = trials.explorer.starts(self.sample, self.rng, True)
             best = trials.judge(trials.resume(best.run))

@@ -13,9 +13,9 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from fastem.kernels import assignment, transfer
+from fastem.kernels import transfer
 from fastem.kernels.neighbourhoods import Blocks, Neighbourhoods, two_best
-from fastem.models.mixture import SOFT, Mixture, MixtureParameters, Stages
+from fastem.models.mixture import COUNTED, SOFT, Mixture, MixtureParameters, Stages
 from fastem.sources import ArraySource
 
 _BLOCK_ROWS = 256  # more would need more neighbours, and fewer would not pay for their copies
@@ -27,7 +27,6 @@ _NEAR = 0.1  # of the share that neighbours may leave out
 _INDIRECT = 0.1  # the weight of a neighbour's neighbour
 
 _LEADERS = (two_best, transfer.store.using(values="leaders"))
-_SHARES = (*SOFT, assignment.count)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +74,7 @@ class Grouping:
         for places, blocks in _in_parts(spans, [candidates[c] for c in owners.tolist()]):
             # Rows count alike, or a light one might lose its best component.
             local = within(self.model, rows, *blocks)
-            shares = block_sums(local, params, self.source, _SHARES, "counts", weighted=False)
+            shares = block_sums(local, params, self.source, COUNTED, "counts", weighted=False)
             order = np.argsort(-shares, axis=1, kind="stable")
             shares, ranked = (np.take_along_axis(a, order, 1) for a in (shares, blocks.neighbours))
             rest = 1 - (shares.cumsum(axis=1) - shares) / shares.sum(axis=1, keepdims=True)
