@@ -196,7 +196,10 @@ class Moves:
                 rows = rows[misfit[rows] > misfit[seed] / 10]
             # The patch is likely to draw in the rest of the tail if it is as badly fitted.
             typical = np.median(misfit[rows])
-            yield Target(rows, float(typical * weights[misfit >= typical / 2].sum()))
+            gain = typical * weights[misfit >= typical / 2].sum()
+            if n > _FEW_ROWS and typical > _STRAY_MISFIT:  # sure, unlike a split's bonus for size
+                gain += _SIZE_BONUS * weights.sum()
+            yield Target(rows, float(gain))
             odds[rows[misfit[rows] > 0]] *= 1e-6
 
     def _draws(self, odds: np.ndarray, count: int) -> np.ndarray:

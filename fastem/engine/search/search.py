@@ -83,7 +83,11 @@ class Search:
             self.sample = trials.explorer.focus(best.tempered, self.rows, self.sample, self.rng)
             trials = dataclasses.replace(trials, source=self.sample)
             starts = trials.explorer.starts(self.sample, self.rng, True)
-            best = trials.judge(trials.resume(best.run))
+            # A spike on a few rows of a rare cluster may now spread to the others.
+            start, is_sound = best.tempered, best.tempered is best.run.params
+            best = trials.judge(
+                trials.resume(best.run) if is_sound else trials.begin(lambda: start)
+            )
         if not move:
             return self._finish(trials, best)
         budget = self._budget(trials, best)
