@@ -80,6 +80,14 @@ def test_counts_categories_and_states(name):
     assert finds(getattr(fastem, name)(K, random_state=0).fit(X), X, labels)
 
 
+def test_binomials_with_trials_of_their_own():
+    rng, labels = np.random.default_rng(0), clusters()[1]
+    trials = rng.integers(10, 30, len(labels))
+    X = rng.binomial(trials[:, None], rng.uniform(0.1, 0.9, (K, 35))[labels])
+    model = fastem.BinomialMixture(K, random_state=0).fit(X, trials=trials)
+    assert adjusted_rand_score(labels, model.predict(X, trials=trials)) > 0.995
+
+
 DIRT = {
     "float32": lambda X: X.astype(np.float32),
     "by columns": np.asfortranarray,
@@ -160,7 +168,18 @@ def test_rows_that_cannot_be_read_at_random(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "options", [{"tol": 1e-4}, {"n_init": 2}, {"algorithm": "em"}, {"algorithm": "online"}], ids=str
+    "options",
+    [
+        {"tol": 1e-4},
+        {"n_init": 2},
+        {"algorithm": "em"},
+        {"algorithm": "online"},
+        {"prior": fastem.ConjugatePrior()},
+        {"max_eigenvalue_ratio": 50},
+        {"reg_covar": 1e-6},
+        {"weights_init": np.full(K, 1 / K)},
+    ],
+    ids=lambda options: next(iter(options)),
 )
 def test_other_options_still_get_the_start(options):
     X, labels = clusters()

@@ -42,11 +42,8 @@ def with_momentum(
 ) -> Iterator[Step]:
     """A step that would lower the objective is followed by a plain one instead."""
     point = Point.at(model, params, source)
-    objectives, velocities, is_halted = (
-        deque([point.objective], _WINDOW + 1),
-        _Velocities(model, point),
-        True,
-    )
+    objectives = deque([point.objective], _WINDOW + 1)
+    velocities, is_halted = _Velocities(model, point), True
     while True:
         yield Step(point, _remaining(objectives), Progress(point.objective))
         params = velocities.halt(point) if is_halted else velocities.step(point)

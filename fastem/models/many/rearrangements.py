@@ -117,11 +117,8 @@ class Rearrangements:
 
     def scattered(self, owners: np.ndarray, n_parts: np.ndarray, rng: Random) -> Fit:
         """The fit with each of these components as about so many, found by k-means."""
-        family, batch, firsts = (
-            self.model.family,
-            self.source.whole(),
-            self.sizes.cumsum() - self.sizes,
-        )
+        family, batch = self.model.family, self.source.whole()
+        firsts = self.sizes.cumsum() - self.sizes
         heirs, parts = self._unchanged(n_parts.max()), list[np.ndarray]()
         for c, count in zip(owners.tolist(), n_parts.tolist(), strict=True):
             rows = self.rows[firsts[c] :][: self.sizes[c]]

@@ -37,7 +37,7 @@ def _enlarged(found: Rearrangements, rng: Random) -> Iterator[Rearrangements]:
     # In many columns, a split peels just one cluster off a component that holds many.
     if len(crowded := np.flatnonzero(stands_out & (found.sizes > _CROWDED * usual_rows))):
         part_rows = max(usual_rows / _OVERSUPPLY, found.model.family.fewest_rows)
-        n_parts = (found.sizes[crowded] / part_rows).astype(int)
+        n_parts = (found.sizes[crowded] / part_rows).astype(int).clip(2)
         yield settled(found.scattered(crowded, n_parts, rng), _PASSES_TO_PART)
     costs = found.merges.costs[found.donors()].clip(0)
     pays = np.sort(found.halves.gains)[::-1][: len(costs)] > _CAUTION * costs + _noise(found)
