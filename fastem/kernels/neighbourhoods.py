@@ -55,11 +55,6 @@ class Neighbourhoods(NamedTuple):
     blocks: tuple[Blocks, ...]
     cutoff: float = -20  # in a fit, a score so far below its row's best counts as nothing
 
-    @property
-    def n_pairs(self) -> int:
-        """Of a row and a component that meet."""
-        return sum(int(np.diff(spans).sum()) * some.shape[1] for spans, some in self.blocks)
-
 
 @Stage
 def two_best(
